@@ -1,0 +1,58 @@
+"""This machine's cache of blobs, decoded pixels and features. Any file in it may be deleted at any time."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from fscil.hashing import digest
+
+_EVICTABLE = ("blobs", "pixels", "features", "checked")
+
+
+def cache_root() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fscil")
+    return Path(os.environ.get("FSCIL_CACHE") or default).expanduser().absolute()
+
+
+def cache_folder(kind: str) -> Path:
+    folder = cache_root() / kind
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def machine_lock(*subject: object) -> FileLock:
+    """Stops processes of one machine from doing the same work at once. The kernel frees it when its holder dies."""
+    return FileLock(cache_folder("locks") / digest(*subject))
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a path to write, which becomes `target` in one step if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def trim_cache() -> None:
+    """Delete the least recently used files beyond `FSCIL_CACHE_GB`. Call it between jobs."""
+    room = float(os.environ.get("FSCIL_CACHE_GB", 20)) * 1e9
+    files = []
+    for kind in _EVICTABLE:
+        for path in cache_folder(kind).glob("[!.]*"):
+            with suppress(FileNotFoundError):
+                stat = path.stat()
+                files.append((max(stat.st_atime, stat.st_mtime), stat.st_size, path))
+    for _, size, path in sorted(files, reverse=True):
+        room -= size
+        if room < 0:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""From users' files to labelled tables, and from those to pixels."""

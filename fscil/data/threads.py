@@ -1,0 +1,31 @@
+"""An ordered, bounded, threaded map for reading and decoding, which release the GIL."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def chunks(values: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(values)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
+def threaded(function: Callable[[T], R], values: Iterable[T], threads: int = CORES, chunk: int = 8) -> Iterator[R]:
+    """Unlike `Executor.map`, this reads `values` only a little ahead of the consumer."""
+    with ThreadPoolExecutor(threads) as pool:
+        waiting: deque[Future[list[R]]] = deque()
+        for group in chunks(values, chunk):
+            waiting.append(pool.submit(lambda group: [function(value) for value in group], group))
+            if len(waiting) > 2 * threads:
+                yield from waiting.popleft().result()
+        while waiting:
+            yield from waiting.popleft().result()

@@ -1,0 +1,86 @@
+"""Where and in what precision this process computes, and its place among the workers."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from fscil.config.experiment import EngineSettings
+
+# Compiling takes about 45 s and saves about a tenth of a millisecond per ViT-B training image on an H200.
+_COMPILE_FROM_IMAGES = 400_000
+
+
+@dataclass(frozen=True)
+class Device:
+    where: torch.device
+    bf16: bool
+    compile: bool | None
+    rank: int
+    workers: int
+
+    @classmethod
+    def detect(cls, settings: EngineSettings) -> Self:
+        if torch.cuda.is_available():
+            where = torch.device("cuda", torch.cuda.current_device())
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            torch.backends.cudnn.benchmark = True
+        else:
+            where, native = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
+        bf16 = native if settings.precision == "auto" else settings.precision == "bf16"
+        rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        return cls(where, bf16, settings.compile, rank, workers)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.where.type == "cuda"
+
+    @property
+    def name(self) -> str:
+        return f"{torch.cuda.get_device_name(self.where) if self.is_gpu else 'cpu'} {'bf16' if self.bf16 else 'fp32'}"
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.autocast(self.where.type, torch.bfloat16, enabled=self.bf16)
+
+    def cast_frozen(self, module: nn.Module) -> None:
+        """Hold a frozen network's matrices in bf16, which autocast would otherwise convert at every step."""
+        for layer in module.modules():
+            if self.bf16 and isinstance(layer, nn.Linear | nn.Conv2d):
+                layer.to(torch.bfloat16)
+
+    def compiled(self, module: Callable[..., Tensor], images: int) -> Any:
+        """`module` compiled whole, with CUDA graphs, if a job of that many images repays it."""
+        worthwhile = self.is_gpu and images >= _COMPILE_FROM_IMAGES if self.compile is None else self.compile
+        if not worthwhile:
+            return module
+        # DDP's hooks cannot be captured in a CUDA graph.
+        return torch.compile(module, mode="reduce-overhead" if self.is_gpu and self.workers == 1 else None, dynamic=False)
+
+    def images_per_pass(self, size: int, training: bool) -> int:
+        """The most images to push through at once: an even number, at about 100 MB each to train at 224 px."""
+        budget = 0.7 * torch.cuda.get_device_properties(self.where).total_memory if self.is_gpu else 1.6e9
+        fitting = budget / (2000 * max(size, 64) ** 2 * (1 if self.bf16 else 2))
+        # For inference on a CPU, activations that stay in its caches are faster than large batches.
+        limit = 512 if self.is_gpu else 64
+        return max(2, int(fitting if training else min(fitting * (4 if self.is_gpu else 0.5), limit)) // 2 * 2)
+
+    def share(self, count: int) -> slice:
+        """This worker's part of `count` items, cut between pairs."""
+        pairs = (count + 1) // 2
+        return slice(*(min(count, 2 * (pairs * rank // self.workers)) for rank in (self.rank, self.rank + 1)))
+
+    def gather(self, value: Any) -> list[Any]:
+        if self.workers == 1:
+            return [value]
+        gathered = [None] * self.workers
+        dist.all_gather_object(gathered, value)
+        return gathered
+
+    def total(self, value: Tensor) -> Tensor:
+        if self.workers > 1:
+            dist.all_reduce(value)
+        return value

@@ -1,0 +1,30 @@
+"""Serve batches of uint8 images from the device if they fit there, and from the mapped file if not."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fscil.data.imagery import Pixels
+from fscil.engine.device import Device
+
+_UPLOAD_ROWS = 1024
+
+
+class PixelFeed:
+    def __init__(self, pixels: Pixels, device: Device, reused: bool) -> None:
+        self._pixels, self._device = pixels, device
+        self._resident: Tensor | None = None
+        if reused and device.is_gpu and pixels.nbytes < torch.cuda.mem_get_info(device.where)[0] // 4:
+            resident = torch.empty(pixels.shape, dtype=torch.uint8, device=device.where)
+            for rows in torch.arange(len(pixels)).split(_UPLOAD_ROWS):
+                resident[int(rows[0]) : int(rows[-1]) + 1] = self[rows]
+            self._resident = resident
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        if self._resident is not None:
+            return self._resident[self.send(rows)]
+        return self.send(torch.from_numpy(np.asarray(self._pixels[rows.numpy()])))
+
+    def send(self, values: Tensor) -> Tensor:
+        """Copy to the device without waiting for it, so that the next batch is read while it computes."""
+        return values.pin_memory().to(self._device.where, non_blocking=True) if self._device.is_gpu else values

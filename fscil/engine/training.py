@@ -1,0 +1,111 @@
+"""The training loop over images: the same code in one process and on each DDP rank."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.parallel import DistributedDataParallel
+
+from fscil.config.methods import Augmentation, Schedule
+from fscil.console import log, progress
+from fscil.data import augment
+from fscil.data.imagery import Pixels
+from fscil.engine.checkpoint import Checkpoint, resume
+from fscil.engine.device import Device
+from fscil.engine.optimise import Descent, step_count, trainable
+from fscil.engine.pixels import PixelFeed
+from fscil.hashing import derive_seed
+
+_CHECK_EVERY = 10  # looking at the loss waits for the device
+
+
+@dataclass(frozen=True)
+class Course:
+    """What to train on: `rows` of `pixels`, whose classes are `labels[rows]`, shown at `size` pixels."""
+
+    pixels: Pixels
+    labels: Tensor
+    rows: Tensor
+    classes: int
+    size: int
+    schedule: Schedule
+    augmentation: Augmentation
+
+
+def train(objective: nn.Module, course: Course, device: Device, seed: int, checkpoint: Checkpoint | None) -> None:
+    """Minimise the mean of `objective(images, one-hot targets)`, which returns one loss per image."""
+    per_epoch = math.ceil(len(course.rows) / course.schedule.batch_size)
+    steps = step_count(course.schedule, per_epoch)
+    if not steps or not trainable(objective):
+        return
+    descent = Descent(objective, course.schedule, steps)
+    first = 0
+    if checkpoint and (saved := device.gather(checkpoint.read() if device.rank == 0 else None)[0]):
+        first = resume(saved, objective, descent.optimizer)
+        log.info("Resuming the base session after epoch %d.", first)
+    wrapped = objective
+    if device.workers > 1:
+        wrapped = DistributedDataParallel(objective, broadcast_buffers=False, gradient_as_bucket_view=True)
+    run = device.compiled(wrapped, (steps - first * per_epoch) * course.schedule.batch_size // device.workers)
+    feed = PixelFeed(course.pixels, device, reused=steps > per_epoch)
+    per_pass = device.images_per_pass(course.size, training=True)
+    total = torch.zeros((), device=device.where)
+    with progress("train", steps - min(steps, first * per_epoch)) as advance:
+        for step, rows, draws in _batches(course, seed, first, per_epoch, steps):
+            passes = list(_passes(len(rows), device, per_pass))
+            for index, (part, weight) in enumerate(passes):
+                images, targets = _examples(course, feed, rows[part], draws[part])
+                quiet = isinstance(wrapped, DistributedDataParallel) and index < len(passes) - 1
+                with wrapped.no_sync() if quiet else nullcontext():  # type: ignore[operator]
+                    with device.autocast():
+                        loss = run(images, targets).sum() * weight
+                    loss.backward()
+                total += loss.detach()
+            descent.step(step)
+            ends_epoch = (step + 1) % per_epoch == 0 or step + 1 == steps
+            if ends_epoch or step % _CHECK_EVERY == 0:
+                descent.require_finite(device.total(total), step)
+                total.zero_()
+            if checkpoint and ends_epoch and device.rank == 0:
+                checkpoint.save(step // per_epoch + 1, objective, descent.optimizer)
+            advance(1)
+    if device.workers > 1:  # BatchNorm's statistics are each rank's own; all go on with those of rank 0
+        for buffer in objective.buffers():
+            if buffer.numel() and buffer.is_floating_point():
+                torch.distributed.broadcast(buffer, 0)
+
+
+def _batches(course: Course, seed: int, first: int, per_epoch: int, steps: int) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """The global batches. Each epoch has its own seed, so resuming needs no generator state. All batches are full, the
+    last being topped up from the epoch's start, so that shapes never change."""
+    size = min(course.schedule.batch_size, len(course.rows))
+    for epoch in range(first, math.ceil(steps / per_epoch)):
+        generator = torch.Generator().manual_seed(derive_seed(seed, epoch))
+        order = course.rows[torch.randperm(len(course.rows), generator=generator)].repeat(2)
+        for index in range(min(per_epoch, steps - epoch * per_epoch)):
+            yield epoch * per_epoch + index, order[index * size : (index + 1) * size], augment.draw(size, generator)
+
+
+def _passes(count: int, device: Device, per_pass: int) -> Iterator[tuple[slice, float]]:
+    """This rank's parts of a batch, weighted so that DDP's average over ranks is the mean over the whole batch."""
+    share = device.share(count)
+    if share.start == share.stop:  # more ranks than pairs: join the gradient exchange with weight zero
+        yield slice(0, 2), 0.0
+    own = share.stop - share.start
+    length = 2 * math.ceil(own / math.ceil(own / per_pass) / 2) if own else 1
+    for start in range(share.start, share.stop, length):
+        # A last image on its own joins the pass before it: BatchNorm cannot train on one.
+        if start == share.start or share.stop - start > 1:
+            stop = start + length if share.stop - start - length > 1 else share.stop
+            yield slice(start, stop), device.workers / count
+
+
+def _examples(course: Course, feed: PixelFeed, rows: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+    draws = feed.send(draws)
+    images = augment.augment(feed[rows], draws, course.augmentation, course.size)
+    targets = feed.send(F.one_hot(course.labels[rows], course.classes).float())
+    return augment.mix(images, targets, draws, course.augmentation)

@@ -1,0 +1,17 @@
+"""Names and seeds derived from values, equal on every machine."""
+
+import hashlib
+import json
+
+
+def digest(*values: object) -> str:
+    """128 bits, as hex, that identify JSON-serialisable values."""
+    return content_id(json.dumps(values, sort_keys=True).encode())
+
+
+def content_id(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def derive_seed(*values: object) -> int:
+    return int(digest(*values)[:15], 16)

@@ -1,0 +1,92 @@
+"""DEM-ViT: a frozen ViT with growing experts and a semantic token, under a prototype classifier."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fscil.config import Experiment
+from fscil.config.methods import DemVitConfig
+from fscil.engine import Engine
+from fscil.engine.optimise import trainable
+from fscil.methods.base import Lesson, Method, Objective
+from fscil.models.adapter import Adapter
+from fscil.models.backbone import Backbone
+from fscil.models.encoder import Encoder
+from fscil.models.growing import Rows
+from fscil.models.memory import PrototypeMemory, class_sums
+from fscil.models.text import alignment_loss, text_prototypes
+from fscil.models.vit import Encoded
+
+_COSINE_SCALE = 16.0
+
+
+class DemVit(Method):
+    def __init__(self, config: Experiment, backbones: Sequence[Backbone], text_width: int) -> None:
+        super().__init__(config, backbones, text_width)
+        assert isinstance(config.method, DemVitConfig)
+        self.settings = config.method
+        self.backbone.require_vit("dem_vit")
+        self.adapter = Adapter(self.backbone, self.settings.experts, text_width)
+        self.head = Rows(self.backbone.width, learned=True)  # for training only
+        self.memory = PrototypeMemory(self.backbone.width)
+        self.text = Rows(text_width, learned=False)
+
+    def encoders(self) -> list[Encoder]:
+        return [Encoder(self.backbone, self.config.backbone.crop, self.adapter)]
+
+    def expand(self, session: int, new_classes: int) -> None:
+        for part in (self.head, self.memory, self.text):
+            part.grow(new_classes)
+        for layer in self.adapter.layers():
+            layer.expand(session, self.settings.incremental.growth)
+
+    def learn(self, lesson: Lesson, engine: Engine) -> None:
+        settings, labels = self.settings, lesson.labels.to(engine.device.where)
+        if settings.semantics.enabled and len(named := lesson.named):
+            names = [lesson.classes[index] for index in named]
+            overhead = self.config.imagery.overhead is not False
+            self.text.put(named, text_prototypes(settings.semantics, names, lesson.descriptions, overhead))
+        if trainable(self.adapter):
+            self.head.put(slice(None), self._first_rows(lesson, labels, engine))
+            schedule = settings.incremental.schedule if lesson.session else settings.schedule
+            course = lesson.course(self.config.backbone.size, schedule, settings.augmentation)
+            engine.train(Objective(self, self.loss), course)
+        features = self.embed(lesson.images, engine)
+        self.memory.add(self._split(features).pooled, labels)
+        if not lesson.session:
+            self.confidence.fit(self.classify(features), labels)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.logits(self._split(features), self.memory.means)
+
+    def logits(self, encoded: Encoded, prototypes: Tensor) -> Tensor:
+        """Eq. 15."""
+        visual, semantic = self._similarity(encoded.pooled, prototypes), self._similarity(encoded.semantic, self.text.rows)
+        return visual + self.settings.semantics.logit_weight * semantic
+
+    def loss(self, images: Tensor, targets: Tensor) -> Tensor:
+        """Eq. 16 and 17, per image."""
+        semantics = self.settings.semantics
+        encoded = self._split(self.encoders()[0].features(images))
+        with torch.autocast(images.device.type, enabled=False):
+            loss = F.cross_entropy(self.logits(encoded, self.head.rows), targets, reduction="none")
+            alignment = alignment_loss(encoded.semantic, targets @ self.text.rows, semantics.temperature)
+        return loss + semantics.loss_weight * alignment
+
+    def _similarity(self, features: Tensor, prototypes: Tensor) -> Tensor:
+        if self.settings.classifier == "dot":
+            return features @ prototypes.T
+        return _COSINE_SCALE * F.normalize(features, dim=1) @ F.normalize(prototypes, dim=1).T
+
+    def _first_rows(self, lesson: Lesson, labels: Tensor, engine: Engine) -> Tensor:
+        """Random in the base session; later, the prototypes of the old classes and of the shots."""
+        if not lesson.session:
+            return 0.02 * torch.randn(self.head.rows.shape)
+        pooled = self._split(self.embed(lesson.images, engine)).pooled
+        shots = class_sums(pooled, labels, len(self.head)) / torch.bincount(labels, minlength=len(self.head))[:, None]
+        return torch.cat([self.memory.means[: lesson.new.start], shots[lesson.new]])
+
+    def _split(self, features: Tensor) -> Encoded:
+        return self.encoders()[0].split(features)

@@ -1,0 +1,83 @@
+"""Build a method afresh, and move its state to and from blobs."""
+
+import weakref
+from collections import deque
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from fscil.config import Experiment
+from fscil.engine.device import Device
+from fscil.methods import METHODS, Method
+from fscil.models.backbone import Backbone
+from fscil.models.text import text_width
+from fscil.records import Architecture, Model
+from fscil.store.blobs import Blobs
+
+_BACKBONE_PARTS = ("backbone", "companion")
+
+# Backbones never change, so a process shares each among its models, and keeps the last two for the next session.
+_loaded: weakref.WeakValueDictionary[tuple[str, str, str], Backbone] = weakref.WeakValueDictionary()
+_recent: deque[Backbone] = deque(maxlen=2)
+
+
+def create(config: Experiment, device: Device) -> tuple[Method, int]:
+    """An untrained method, and the width of its text vectors."""
+    kind = METHODS[config.method.name]
+    semantics = getattr(config.method, "semantics", None)
+    width = text_width(semantics) if semantics else 0
+    backbones = [Backbone.create(backbone) for backbone in config.backbones]
+    for backbone in () if kind.trains_backbone else backbones:
+        backbone.freeze()
+        device.cast_frozen(backbone)
+    return kind(config, backbones, width).to(device.where).eval(), width
+
+
+def restore(config: Experiment, model: Model, blobs: Blobs, device: Device) -> Method:
+    backbones = [
+        _backbone(architecture, model.parts[part], blobs, device)
+        for part, architecture in zip(_BACKBONE_PARTS, model.backbones, strict=False)
+    ]
+    method = METHODS[config.method.name](config, backbones, model.text_width)
+    for name, part in method.named_children():
+        if not isinstance(part, Backbone):
+            part.load_state_dict(load_file(blobs.fetch(model.parts[name])))
+    return method.to(device.where).eval()
+
+
+def save(method: Method, blobs: Blobs) -> dict[str, str]:
+    """One blob per part, so that a part that did not change is stored once."""
+    parts = {}
+    for name, part in method.named_children():
+        if not isinstance(part, Backbone):
+            state = {key: value.cpu().contiguous() for key, value in part.state_dict().items()}
+            parts[name] = blobs.put(".safetensors", partial(save_file, state))
+        elif part.unstored:
+            parts[name] = blobs.put(".safetensors", partial(Path.write_bytes, data=part.unstored))
+        else:
+            parts[name] = str(part.blob)
+    return parts
+
+
+def release_backbones() -> None:
+    _recent.clear()
+
+
+def _backbone(architecture: Architecture, blob: str, blobs: Blobs, device: Device) -> Backbone:
+    key = (blob, architecture.model_dump_json(), f"{device.where} {device.bf16}")
+    backbone = _loaded.get(key)
+    if backbone is None:
+        # Drawing weights only to overwrite them takes a second for a ViT-B; on the meta device, no time. A network
+        # with buffers that it does not save has to be built for real.
+        with torch.device("meta"):
+            backbone = Backbone(architecture)
+        if {name for name, _ in backbone.named_buffers()} - backbone.state_dict().keys():
+            backbone = Backbone(architecture)
+        backbone.load_state_dict(load_file(blobs.fetch(blob)), assign=True)
+        backbone.blob = blob
+        device.cast_frozen(backbone.requires_grad_(False).eval())
+        _loaded[key] = backbone.to(device.where)
+    _recent.append(backbone)
+    return backbone

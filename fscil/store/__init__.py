@@ -1,0 +1,1 @@
+"""The only holder of state: immutable blobs, and one append-only log of commits per stream."""
