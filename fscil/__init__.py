@@ -1,0 +1,31 @@
+"""Few-shot class-incremental learning. `docs/python.md` shows the API."""
+
+from typing import TYPE_CHECKING, Any
+
+from fscil.errors import BadInput, FscilError, Outage
+from fscil.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from fscil.api import Outcome, Prediction, Status, Stream, create_stream, open_stream
+
+__all__ = [
+    "BadInput",
+    "FscilError",
+    "Outage",
+    "Outcome",
+    "Prediction",
+    "Status",
+    "Stream",
+    "__version__",
+    "create_stream",
+    "open_stream",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The API is imported on first use, so that `fscil --help` does not pay for it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fscil' has no attribute {name!r}")
+    from fscil import api
+
+    return getattr(api, name)

@@ -2,24 +2,54 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 log = logging.getLogger("fscil")
 
 Advance = Callable[[int], None]
 
+# Set in a process with no terminal of its own, to send (title, done, total) to one that has.
+relay: ContextVar[Callable[[tuple[str, int, int | None]], None] | None] = ContextVar("relay", default=None)
+
+
+def show_messages() -> None:
+    """For programs; a library user configures logging themselves."""
+    if not log.handlers:
+        log.addHandler(logging.StreamHandler(sys.stderr))
+        log.setLevel(logging.INFO)
+        log.propagate = False
+
+
+def bars() -> Any:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+
 
 @contextmanager
 def progress(title: str, total: int | None) -> Iterator[Advance]:
     """Yield a function that advances a bar, which is drawn only on a terminal."""
-    if not sys.stderr.isatty():
+    if total == 0:
         yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
+    elif send := relay.get():
+        done, sent = 0, 0.0
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-        task = bars.add_task(escape(title), total=total)
-        yield lambda count: bars.advance(task, count)
+        def advance(count: int) -> None:
+            nonlocal done, sent
+            done += count
+            if time.monotonic() - sent > 0.25:
+                sent = time.monotonic()
+                send((title, done, total))
+
+        yield advance
+    elif sys.stderr.isatty():
+        with bars() as display:
+            task = display.add_task(title, total=total)
+            yield lambda count: display.advance(task, count)
+    else:
+        yield lambda _: None

@@ -49,7 +49,7 @@ def fetch(download: Download) -> Path:
         hashed = hashlib.new(download.algorithm)
         try:
             with urllib.request.urlopen(download.url, timeout=30) as response, staged(target) as draft:
-                with draft.open("wb") as file, progress(target.name, response.length) as advance:
+                with draft.open("wb") as file, progress("download", response.length) as advance:
                     while chunk := response.read(1 << 20):
                         file.write(chunk)
                         hashed.update(chunk)

@@ -84,8 +84,23 @@ class Location:
         if is_local(self.url):
             yield from self._walk_local(self.root, "", frozenset())
             return
-        for full, info in sorted(self._remotely(self.fs.find, self.root, detail=True).items()):
-            path = full.removeprefix(self.root).lstrip("/")
+        yield from self._walk_remote(self.root)
+
+    def child(self, name: str) -> File | list[File]:
+        """The file of that name in the folder, or all files below the folder of that name. Empty if it is gone."""
+        full = f"{self.root}/{name}"
+        try:
+            if not is_local(self.url):
+                return list(self._walk_remote(full)) or self.find(full, name) or []
+            if self.confined and os.path.islink(full):
+                return _link(name)
+            return self.find(full, name) or list(self._walk_local(full, "", frozenset()))
+        except FileNotFoundError:
+            return []
+
+    def _walk_remote(self, folder: str) -> Iterator[File]:
+        for full, info in sorted(self._remotely(self.fs.find, folder, detail=True).items()):
+            path = full.removeprefix(folder).lstrip("/")
             if path and info["type"] == "file" and not path.endswith("/") and not is_litter(path):
                 yield self._remote(info, path)
 
@@ -99,7 +114,7 @@ class Location:
                 continue
             full, path = f"{folder}/{name}", prefix + name.encode(errors="replace").decode()
             if self.confined and os.path.islink(full):
-                yield File(path, 0, partial(_refuse, "is a link, which an inbox does not follow"), stamp="link")
+                yield _link(path)
             elif os.path.isdir(full):
                 yield from self._walk_local(full, f"{path}/", above | {real})
             elif os.path.isfile(full):
@@ -123,7 +138,13 @@ class Location:
         except (FileNotFoundError, FscilError):
             raise
         except Exception as error:  # each filesystem has exceptions of its own
-            raise Outage(f"Cannot read {self.shown}: {redact(str(error))}. Check its address and credentials.") from error
+            raise Outage(
+                f"Cannot read {self.shown}: {redact(str(error))}. Check its address and credentials."
+            ) from error
+
+
+def _link(path: str) -> File:
+    return File(path, 0, partial(_refuse, "is a link, which an inbox does not follow"), stamp="link")
 
 
 def _refuse(reason: str) -> IO[bytes]:

@@ -28,7 +28,9 @@ def label_by_folder(images: Sequence[File], descriptions: Sequence[File], faults
         if len(above) > len(shared):
             nested.add(folder)
         yield Item(file.path, file.read, label, part, described.get(folder, ""))
-    faults.extend(f"{folder}/ is nested, so its class is ambiguous. Use one folder per class." for folder in sorted(nested))
+    faults.extend(
+        f"{folder}/ is nested, so its class is ambiguous. Use one folder per class." for folder in sorted(nested)
+    )
 
 
 def _place(folder: str) -> tuple[list[str], Part, str]:

@@ -121,8 +121,7 @@ class Source:
             return resolve
 
         for manifest in manifests:
-            for item in manifest.items(resolver(posixpath.dirname(manifest.file.path)), True, self.faults):
-                yield item
+            yield from manifest.items(resolver(posixpath.dirname(manifest.file.path)), True, self.faults)
         if unlisted:
             log.warning("Passed over %d images that no CSV row names, such as %s.", len(unlisted), min(unlisted))
 
@@ -137,3 +136,13 @@ class Source:
         if file is None:
             raise BadInput(f"{path!r} is not a file. Paths are relative to the CSV's folder.")
         return file
+
+
+def unlabelled_items(urls: Sequence[str], stack: ExitStack, faults: list[str]) -> Iterator[Item]:
+    """The images of several sources. A source without any is a fault."""
+    for url in urls:
+        source, empty = Source(url, stack), True
+        for item in source.unlabelled():
+            empty = False
+            yield item
+        faults += source.faults or [f"{source.location.shown} holds no images."] * empty

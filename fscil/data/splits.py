@@ -52,7 +52,9 @@ def sessions_of(classes: Sequence[str], config: Experiment) -> list[list[str]]:
     return [ordered[:base], *novel[: protocol.sessions]]
 
 
-def cut(samples: Sequence[Sample], classes: Sequence[str], config: Experiment, listed: Collection[str] = ()) -> list[Cut]:
+def cut(
+    samples: Sequence[Sample], classes: Sequence[str], config: Experiment, listed: Collection[str] = ()
+) -> list[Cut]:
     """`listed` holds the ids of the shots, if a standard list names them."""
     protocol, seed = config.protocol, config.seed_for("split")
     train = by_class(samples, "train")

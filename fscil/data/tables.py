@@ -23,7 +23,13 @@ from fscil.version import VERSION
 _ROW_GROUP_BYTES = 32 << 20
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _SCHEMA = pa.schema(
-    [("id", pa.string()), ("label", pa.string()), ("image", _IMAGE), ("split", pa.string()), ("description", pa.string())],
+    [
+        ("id", pa.string()),
+        ("label", pa.string()),
+        ("image", _IMAGE),
+        ("split", pa.string()),
+        ("description", pa.string()),
+    ],
     metadata={"huggingface": json.dumps({"info": {"features": {"image": {"_type": "Image"}}}})},
 )
 

@@ -59,7 +59,9 @@ class Engine:
         with progress("embed", len(own)) as advance:
             for start in range(0, len(own), _CACHE_EVERY):
                 ids = own[start : start + _CACHE_EVERY]
-                vectors = self.encode(encoder, images.pixels, torch.tensor([wanted[id_] for id_ in ids]), advance, len(own))
+                vectors = self.encode(
+                    encoder, images.pixels, torch.tensor([wanted[id_] for id_ in ids]), advance, len(own)
+                )
                 fresh = dict(zip(ids, vectors.cpu(), strict=True))
                 cache.write(fresh)
                 computed |= fresh
@@ -74,7 +76,12 @@ class Engine:
 
     @torch.no_grad()
     def encode(
-        self, encoder: Encoder, pixels: Pixels, rows: Tensor, advance: Callable[[int], None] = lambda _: None, job: int = 0
+        self,
+        encoder: Encoder,
+        pixels: Pixels,
+        rows: Tensor,
+        advance: Callable[[int], None] = lambda _: None,
+        job: int = 0,
     ) -> Tensor:
         """Features of pixels, computed here and not cached. They are part of a `job` of that many images."""
         feed = PixelFeed(pixels, self.device, reused=False)

@@ -58,7 +58,9 @@ class Device:
         if not worthwhile:
             return module
         # DDP's hooks cannot be captured in a CUDA graph.
-        return torch.compile(module, mode="reduce-overhead" if self.is_gpu and self.workers == 1 else None, dynamic=False)
+        return torch.compile(
+            module, mode="reduce-overhead" if self.is_gpu and self.workers == 1 else None, dynamic=False
+        )
 
     def images_per_pass(self, size: int, training: bool) -> int:
         """The most images to push through at once: an even number, at about 100 MB each to train at 224 px."""

@@ -32,7 +32,9 @@ class Descent:
 
     def step(self, index: int) -> None:
         warm = min(1.0, (index + 1) / (self._schedule.warmup_steps + 1))
-        self.optimizer.param_groups[0]["lr"] = self._schedule.lr * warm * (1 + math.cos(math.pi * index / self._steps)) / 2
+        self.optimizer.param_groups[0]["lr"] = (
+            self._schedule.lr * warm * (1 + math.cos(math.pi * index / self._steps)) / 2
+        )
         self.optimizer.step()
         self.optimizer.zero_grad()
 

@@ -45,7 +45,9 @@ class DemSdc(Method):
         self.companion = backbones[1] if len(backbones) > 1 else None
         # A vision-language backbone is already aligned with its own text encoder; any other needs a trained token.
         names = [backbone.name for backbone in config.backbones]
-        self._reads_text = names.index(settings.semantics.model) if text_width and settings.semantics.model in names else None
+        self._reads_text = (
+            names.index(settings.semantics.model) if text_width and settings.semantics.model in names else None
+        )
         token_width = text_width if self._reads_text is None and settings.experts.enabled else 0
         self.adapter = Adapter(self.backbone, settings.experts, token_width) if settings.experts.enabled else None
         self.text = Rows(token_width if self._reads_text is None else text_width, learned=False)
@@ -58,7 +60,9 @@ class DemSdc(Method):
         self.memory = MomentMemory(width, extra=self.text.rows.shape[1])
         self.head: CalibratedHead | Rows = Rows(width, learned=False)
         if settings.head == "calibrated":
-            self.head = CalibratedHead(width, *((0.0, 0.2) if self._reads_text is None else (2.0, 2.0)))
+            # A token's cosines with text are far wider apart than a vision-language model's, and less to be trusted.
+            prior, unit = (0.0, 0.4) if self._reads_text is None else (4.0, 4.0)
+            self.head = CalibratedHead(width, *(settings.semantics.logit_weight * value for value in (prior, unit)))
 
     def encoders(self) -> list[Encoder]:
         views = self.symmetry.views(self.settings.views)
@@ -88,16 +92,25 @@ class DemSdc(Method):
         self.symmetry.measure(self.config.imagery.overhead, frozen, lesson.images, probes, engine)
         self._describe(lesson)
         first = _visual([frozen], engine.embed(frozen, lesson.images, probes))
-        self.projectors.classifier.put(slice(None), F.normalize(class_sums(first, labels[probes], len(self.text)), dim=1))
+        self.projectors.classifier.put(
+            slice(None), F.normalize(class_sums(first, labels[probes], len(self.text)), dim=1)
+        )
         # The experts never see the images on which the head is calibrated. The memory does.
         unseen = rank < (_HELD_OUT * sizes).floor().clamp(max=KEPT) if self.adapter else rank >= 0
         if self.adapter:
-            symmetries = {"turns": self.symmetry.overhead, "flip": self.symmetry.mirrors and self.settings.augmentation.flip}
+            symmetries = {
+                "turns": self.symmetry.overhead,
+                "flip": self.symmetry.mirrors and self.settings.augmentation.flip,
+            }
             augmentation = self.settings.augmentation.model_copy(update=symmetries)
-            course = lesson.course(self.config.backbone.size, self.settings.schedule, augmentation, (~unseen).nonzero()[:, 0])
+            course = lesson.course(
+                self.config.backbone.size, self.settings.schedule, augmentation, (~unseen).nonzero()[:, 0]
+            )
             engine.train(Objective(self, self.base_loss), course)
         rows = (rank < self.settings.memory_images).nonzero()[:, 0]
-        self.memory.add(self._vectors(self.embed(lesson.images, engine, rows)), labels[rows], unseen[rows].to(labels.device))
+        self.memory.add(
+            self._vectors(self.embed(lesson.images, engine, rows)), labels[rows], unseen[rows].to(labels.device)
+        )
         self._fit_head(tune=False)
         if not self.adapter:
             self._replay(engine, self.settings.schedule)
@@ -131,19 +144,25 @@ class DemSdc(Method):
             if not encoder.widths[1]:
                 return loss
             semantic = encoder.split(features).semantic
-            return loss + semantics.loss_weight * alignment_loss(semantic, targets @ self.text.rows, semantics.temperature)
+            return loss + semantics.loss_weight * alignment_loss(
+                semantic, targets @ self.text.rows, semantics.temperature
+            )
 
     def _describe(self, lesson: Lesson) -> None:
         if self.text.rows.shape[1] and len(named := lesson.named):
             names = [lesson.classes[index] for index in named]
-            self.text.put(named, text_prototypes(self.settings.semantics, names, lesson.descriptions, self.symmetry.overhead))
+            self.text.put(
+                named, text_prototypes(self.settings.semantics, names, lesson.descriptions, self.symmetry.overhead)
+            )
 
     def _vectors(self, features: Tensor) -> Tensor:
         """What the memory holds of an image: its visual vector, then the one that is compared with text."""
         encoders = self.encoders()
         own = features.split([sum(encoder.widths) for encoder in encoders], 1)
         reader = encoders[self._reads_text or 0].split(own[self._reads_text or 0])
-        return torch.cat([_visual(encoders, features), reader.semantic if self._reads_text is None else reader.pooled], 1)
+        return torch.cat(
+            [_visual(encoders, features), reader.semantic if self._reads_text is None else reader.pooled], 1
+        )
 
     def _through_top(self, visual: Tensor) -> Tensor:
         x = F.normalize(visual[:, : self._own], dim=1) * self._own**0.5  # unit variance, as layers are made for

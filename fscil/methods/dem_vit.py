@@ -63,7 +63,10 @@ class DemVit(Method):
 
     def logits(self, encoded: Encoded, prototypes: Tensor) -> Tensor:
         """Eq. 15."""
-        visual, semantic = self._similarity(encoded.pooled, prototypes), self._similarity(encoded.semantic, self.text.rows)
+        visual, semantic = (
+            self._similarity(encoded.pooled, prototypes),
+            self._similarity(encoded.semantic, self.text.rows),
+        )
         return visual + self.settings.semantics.logit_weight * semantic
 
     def loss(self, images: Tensor, targets: Tensor) -> Tensor:

@@ -54,7 +54,9 @@ class CalibratedHead(Growing):
                 cosines = []
                 for fold in held:
                     space = fold.moments.means.mean(0), covariance_factor(fold.moments, shrinkage)
-                    cosines.append(whitened(fold.probes[:, : memory.width], *space) @ whitened(fold.moments.means, *space).T)
+                    cosines.append(
+                        whitened(fold.probes[:, : memory.width], *space) @ whitened(fold.moments.means, *space).T
+                    )
                 trials.append((*self._tune(torch.cat(cosines), counts, text_scores, labels, tune), shrinkage))
             _, boost, text_weight, scores, shrinkage = min(trials, key=lambda trial: trial[0])
             chosen = (shrinkage, boost, text_weight)
@@ -65,7 +67,9 @@ class CalibratedHead(Growing):
         self.centre.copy_(moments.means.mean(0))
         identity = torch.eye(len(factor), device=factor.device)
         self.whitener.copy_(torch.linalg.solve_triangular(factor.T, identity, upper=True))
-        self.assign("directions", whitened(moments.means, self.centre, factor) * _lift(chosen[1], moments.counts)[:, None])
+        self.assign(
+            "directions", whitened(moments.means, self.centre, factor) * _lift(chosen[1], moments.counts)[:, None]
+        )
 
     def _tune(
         self, cosines: Tensor, counts: Tensor, text_scores: Tensor, labels: Tensor, tune: bool

@@ -34,7 +34,9 @@ def text_prototypes(config: Semantics, names: Sequence[str], descriptions: Mappi
     rows = []
     for name in names:
         prompt = template.replace("{}", as_words(name))
-        row = _cached(hub.snapshot(config.model), f"{prompt}, {descriptions[name]}" if name in descriptions else prompt, config)
+        row = _cached(
+            hub.snapshot(config.model), f"{prompt}, {descriptions[name]}" if name in descriptions else prompt, config
+        )
         noise = torch.randn(row.shape, generator=torch.Generator().manual_seed(derive_seed(name)))
         rows.append(row + config.noise * noise)
     return torch.stack(rows)

@@ -61,10 +61,6 @@ def save(method: Method, blobs: Blobs) -> dict[str, str]:
     return parts
 
 
-def release_backbones() -> None:
-    _recent.clear()
-
-
 def _backbone(architecture: Architecture, blob: str, blobs: Blobs, device: Device) -> Backbone:
     key = (blob, architecture.model_dump_json(), f"{device.where} {device.bf16}")
     backbone = _loaded.get(key)

@@ -12,8 +12,6 @@ from fscil.store.blobs import COLLECTOR_TIMEOUT
 from fscil.store.log import Log
 from fscil.store.objects import Store
 
-ABANDONED_AFTER_HOURS = 7 * 24.0
-
 
 class Collection(Record):
     removed: int
@@ -21,7 +19,7 @@ class Collection(Record):
     kept: int
 
 
-def collect(store: Store, abandoned_after_hours: float = ABANDONED_AFTER_HOURS, dry_run: bool = False) -> Collection:
+def collect(store: Store, abandoned_after_hours: float, dry_run: bool = False) -> Collection:
     """Remove unreferenced blobs, and what killed writers left longer ago than `abandoned_after_hours`."""
     deadline = time.time() - abandoned_after_hours * 3600
     needed: set[str] = set()

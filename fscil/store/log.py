@@ -29,6 +29,9 @@ class Log:
         names = self.store.names(f"{self.folder}/log")
         return [int(name[:8]) for name in names if re.fullmatch(r"\d{8}\.json", name)]
 
+    def has(self, version: int) -> bool:
+        return self.store.exists(self._key(version))
+
     def find_head(self) -> Commit | None:
         versions = self.versions()
         return self.read(versions[-1]) if versions else None

@@ -27,6 +27,10 @@ class Notes:
         notes = (Note.model_validate_json(document) for document in documents if document)
         return {note.batch: note for note in notes}
 
+    def find(self, batch: str) -> Note | None:
+        document = self._store.read(self._key(batch))
+        return Note.model_validate_json(document) if document else None
+
     def write(self, note: Note) -> None:
         self._store.write(self._key(note.batch), note.model_dump_json().encode())
 

@@ -33,6 +33,7 @@ def advance(store: Store, writer: str, plan: Plan, session: int, runner: Runner)
             _commit(log, job, (_fork(store, job) if job.is_base else None) or runner(job), plan)
     metrics = log.read(session + 1).metrics
     assert metrics
+    logger.info("Session %d: %d classes, %.2f%% right.", session, metrics.classes, metrics.accuracy or 0)
     return metrics
 
 
@@ -41,7 +42,7 @@ def trained_base(store: Store, key: str) -> Commit | None:
     if (stream := store.read(f"bases/{key}")) is None:
         return None
     log = Log(store, stream.decode())
-    commit = log.read(1) if 1 in log.versions() else None
+    commit = log.read(1) if log.has(1) else None
     return commit if commit and commit.batch and base_key(commit.config, commit.batch) == key else None
 
 

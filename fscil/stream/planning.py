@@ -106,7 +106,9 @@ def _describe(config: Experiment, dataset: Dataset, batches: Sequence[ClassBatch
         f"{len(batches) - 1} sessions of {len(batches[-1].classes if len(batches) < 2 else batches[1].classes)} classes",
         f"{protocol.shots} shots {'from the standard lists' if listed else 'drawn by seed'}",
         f"{protocol.order} class order",
-        "scored on validation images" if protocol.validation else f"tested on {'the given test set' if given else drawn}",
+        "scored on validation images"
+        if protocol.validation
+        else f"tested on {'the given test set' if given else drawn}",
     ]
     if protocol.max_test_images:
         parts.append(f"at most {protocol.max_test_images} test images a class")

@@ -1,0 +1,39 @@
+"""The command line. Each command imports what it needs when it runs, so that the light ones start at once."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from fscil.cli import experiments, inference, live, upkeep
+from fscil.console import show_messages
+from fscil.errors import FscilError
+
+app = typer.Typer(
+    help="Train an image classifier once, then teach it new classes from a few images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, credentials among them
+    rich_markup_mode=None,
+)
+for command in (
+    *(experiments.demo, experiments.run, experiments.sweep, experiments.report),
+    *(live.init, live.submit, live.learn, live.up, live.status, live.rollback, live.accept, live.requeue),
+    *(inference.predict, inference.export, inference.serve),
+    *(upkeep.verify, upkeep.gc),
+):
+    app.command()(command)
+
+
+def main() -> None:
+    show_messages()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    try:
+        app(prog_name="fscil")
+    except (FscilError, OSError) as error:
+        if os.environ.get("FSCIL_DEBUG"):
+            raise
+        from fscil.urls import redact
+
+        sys.exit(f"Error: {redact(str(error))}")

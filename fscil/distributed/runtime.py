@@ -1,0 +1,88 @@
+"""Join the cluster at `RAY_ADDRESS`, or start one on loopback that ends with this process."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from fscil import switches
+from fscil.cache import cache_root
+from fscil.errors import FscilError, Outage
+from fscil.store.objects import Store
+
+OWN_CLUSTER = "FSCIL_OWN_RAY"  # set where RAY_ADDRESS is a cluster that fscil started
+
+_OBJECT_STORE_BYTES = 256 << 20  # only small records and batches of images to predict pass through it
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False, "namespace": "fscil"}
+
+
+@contextmanager
+def connected(store: Store) -> Iterator[dict[str, str]]:
+    """Yield the environment with which another process on this machine joins the same cluster."""
+    address = os.environ.get("RAY_ADDRESS")
+    with ExitStack() as stack:
+        if not address:
+            own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), OWN_CLUSTER: "1"}
+            stack.enter_context(switches.environment({**switches.RAY, **own, "FSCIL_CACHE": str(cache_root())}))
+        import ray
+
+        with keeping_signal_handlers():
+            address = _join(address) if address else _start(stack)
+        stack.callback(ray.shutdown)
+        for name in ("ray.train", "ray.tune", "ray.data", "ray.serve"):
+            logging.getLogger(name).addFilter(lambda _: False)
+        if not os.environ.get(OWN_CLUSTER):
+            from fscil.distributed.cluster import check_nodes
+
+            check_nodes(store)
+        yield {"RAY_ADDRESS": address}
+
+
+@contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """Ray's libraries install handlers of their own and leave them there."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+def _start(stack: ExitStack) -> str:
+    import ray
+
+    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True))
+    with switches.environment(stack.enter_context(switches.ray_home())):
+        context = ray.init(
+            address="local",
+            _node_ip_address="127.0.0.1",
+            _temp_dir=scratch,  # short, since Ray's sockets live in it
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            **_QUIET,
+        )
+    return str(context.address_info["gcs_address"])
+
+
+def _join(address: str) -> str:
+    import ray
+
+    if "://" in address:
+        raise FscilError(f"RAY_ADDRESS is {address}. Run fscil on a node of the cluster, with HOST:PORT or auto.")
+    try:
+        if address != "auto":  # Ray itself would keep trying for many minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(address=address, **_QUIET)
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        raise Outage(
+            f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}. Start it, or unset that."
+        ) from error
+    return address

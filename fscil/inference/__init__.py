@@ -1,0 +1,1 @@
+"""Use a learned version: on files, on whole scenes, over HTTP, or as ONNX."""
