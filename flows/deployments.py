@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 
 from prefect.client.orchestration import get_client
-from prefect.deployments.runner import EntrypointType
 from prefect.runner import Runner
+from prefect.types.entrypoint import EntrypointType
 
 from fscil.errors import FscilError
 

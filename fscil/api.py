@@ -18,6 +18,8 @@ from fscil.stream.status import Status, status
 if TYPE_CHECKING:
     from fscil.inference.predictor import Predictor
 
+__all__ = ["Outcome", "Prediction", "Status", "Stream", "create_stream", "open_stream"]
+
 Place = str | os.PathLike[str]
 
 

@@ -33,7 +33,7 @@ class Protocol(Settings):
     ways: PositiveInt | None = None
     shots: PositiveInt = 5
     sessions: NonNegativeInt | None = None
-    test_fraction: float = Field(0.2, gt=0, lt=1)
+    test_fraction: float = Field(default=0.2, gt=0, lt=1)
     validation: bool = False
     order: Literal["listed", "random", "random-novel"] = "listed"
     max_train_images: PositiveInt | None = None
@@ -48,9 +48,9 @@ class Live(Settings):
     """How a live stream takes batches and guards its model."""
 
     quiet_seconds: NonNegativeFloat = 60.0
-    holdout: float = Field(0.2, gt=0, lt=1)
+    holdout: float = Field(default=0.2, gt=0, lt=1)
     max_holdout_images: PositiveInt = 30
-    max_loss: float = Field(10.0, ge=0, le=100)
+    max_loss: float = Field(default=10.0, ge=0, le=100)
 
 
 class EngineSettings(Settings):

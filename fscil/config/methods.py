@@ -17,8 +17,8 @@ class Settings(BaseModel):
 
 class Backbone(Settings):
     name: str = "vit_small_patch14_dinov2.lvd142m"
-    size: int = Field(112, ge=8, le=1024)
-    crop: float = Field(1.0, gt=0.25, le=1)
+    size: int = Field(default=112, ge=8, le=1024)
+    crop: float = Field(default=1.0, gt=0.25, le=1)
     pretrained: bool = True
     revision: str | None = None
 
@@ -27,7 +27,7 @@ class Schedule(Settings):
     epochs: NonNegativeInt = 10
     min_steps: NonNegativeInt = 0
     max_steps: PositiveInt | None = None
-    batch_size: int = Field(128, ge=2)
+    batch_size: int = Field(default=128, ge=2)
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
@@ -35,11 +35,11 @@ class Schedule(Settings):
 
 
 class Augmentation(Settings):
-    min_area: float = Field(0.5, gt=0, le=1)
+    min_area: float = Field(default=0.5, gt=0, le=1)
     flip: bool = True
     turns: bool = False
     translate: Share = 0.0
-    rotate: float = Field(0.0, ge=0, le=180)
+    rotate: float = Field(default=0.0, ge=0, le=180)
     contrast: Share = 0.0
     mixup: Share = 0.0
     cutmix: Share = 0.0
@@ -50,7 +50,7 @@ class Experts(Settings):
     count: PositiveInt = 2
     width: PositiveInt = 64
     scale: PositiveFloat = 0.1
-    layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
+    layers: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
 
 
 class Growth(Settings):

@@ -21,20 +21,20 @@ Range = Annotated[
 
 
 class Search(Settings):
-    samples: int = Field(8, ge=1, le=MAX_TRIALS)
+    samples: int = Field(default=8, ge=1, le=MAX_TRIALS)
     seed: int = 0
     space: dict[str, Range] = Field(min_length=1)
 
 
 class SweepFile(Settings):
     config: str
-    seeds: tuple[int, ...] = Field((0,), min_length=1)
+    seeds: tuple[int, ...] = Field(default=(0,), min_length=1)
     set: Changes = {}
     variants: dict[str, Changes] = {}
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     search: Search | None = None
     baseline: str | None = None
-    gpus_per_trial: float = Field(1.0, gt=0, le=1)
+    gpus_per_trial: float = Field(default=1.0, gt=0, le=1)
     max_concurrent: PositiveInt | None = None
 
     @field_validator("grid", "set", mode="before")
@@ -95,6 +95,9 @@ def load_sweep(name: str, config: str | None = None, overrides: Mapping[str, Any
     variants = sweep.variants()
     for variant, changes in variants.items():  # a wrong key is refused before anything starts
         sweep.experiment(variant, changes, 0)
+    for key in file.search.space if file.search else ():
+        if key not in flatten(sweep.base.model_dump()):
+            override(sweep.base, {key: 0}, source="search.space")
     if file.baseline not in (None, *variants):
         raise FscilError(f"The baseline {file.baseline!r} is none of the variants: {'; '.join(variants)}.")
     return sweep

@@ -124,7 +124,7 @@ class Location:
 
     def _local(self, full: str, path: str, stat: os.stat_result) -> File:
         # `mv` and `cp -p` keep the modification time; the change time says when the file came.
-        return File(path, stat.st_size, partial(open, full, "rb"), stat.st_ctime, str(stat.st_mtime_ns))
+        return File(path, stat.st_size, lambda: open(full, "rb"), stat.st_ctime, str(stat.st_mtime_ns))
 
     def _remote(self, info: dict[str, Any], path: str) -> File:
         arrived = info["LastModified"].timestamp() if "LastModified" in info else 0.0

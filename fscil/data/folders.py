@@ -1,7 +1,7 @@
 """Labels from a class-per-folder tree."""
 
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from fscil.data.files import File
 from fscil.data.items import PARTS, Item, Part
@@ -13,7 +13,8 @@ def label_by_folder(images: Sequence[File], descriptions: Sequence[File], faults
     places = {folder: _place(folder) for folder in {file.path.rpartition("/")[0] for file in images} if folder}
     # A folder that holds other class folders is a wrapper, whatever images lie loose in it.
     wrappers = {folder.rpartition("/")[0] for folder in places} | {""}
-    shared = commonprefix([above for folder, (above, _, _) in places.items() if folder not in wrappers])
+    aboves = [above for folder, (above, _, _) in places.items() if folder not in wrappers]
+    shared = list(takewhile(lambda names: len(set(names)) == 1, zip(*aboves, strict=False)))
     labels = {label.lower() for _, _, label in places.values()}
     if labels and labels <= PARTS.keys() and labels != {"train"}:
         faults.append(f"{', '.join(sorted(places))}: these hold images directly. Use train/CLASS/ and test/CLASS/.")

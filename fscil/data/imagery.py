@@ -77,7 +77,7 @@ def _value_range(values: NDArray[Any]) -> tuple[float, float]:
     for white in _NOMINAL_WHITES:  # a picture saved in a wider type gives the picture's result
         if 0 <= low < 0.3 * white and 0.6 * white <= high <= white:
             return 0.0, white
-    return low, high if high > low else low + 1
+    return (low, high) if high > low else (min(low, 0.0), max(high, 1.0))
 
 
 def _scaled(raster: Raster, imagery: Imagery) -> Image.Image:

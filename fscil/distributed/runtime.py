@@ -15,7 +15,8 @@ from fscil.cache import cache_root
 from fscil.errors import FscilError, Outage
 from fscil.store.objects import Store
 
-OWN_CLUSTER = "FSCIL_OWN_RAY"  # set where RAY_ADDRESS is a cluster that fscil started
+OWN_CLUSTER = "FSCIL_OWN_RAY"  # set, to its scratch folder, where the cluster is one that fscil started
+RENDEZVOUS = "FSCIL_RENDEZVOUS"  # a folder that every node sees
 
 _OBJECT_STORE_BYTES = 256 << 20  # only small records and batches of images to predict pass through it
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False, "namespace": "fscil"}
@@ -27,7 +28,14 @@ def connected(store: Store) -> Iterator[dict[str, str]]:
     address = os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
         if not address:
-            own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), OWN_CLUSTER: "1"}
+            # A short path, since Ray's sockets live in it.
+            scratch = stack.enter_context(tempfile.TemporaryDirectory("", "ray", "/tmp", ignore_cleanup_errors=True))
+            own = {
+                "RAY_AUTH_MODE": "token",
+                "RAY_AUTH_TOKEN": secrets.token_hex(32),
+                OWN_CLUSTER: scratch,
+                RENDEZVOUS: scratch,
+            }
             stack.enter_context(switches.environment({**switches.RAY, **own, "FSCIL_CACHE": str(cache_root())}))
         import ray
 
@@ -58,12 +66,11 @@ def keeping_signal_handlers() -> Iterator[None]:
 def _start(stack: ExitStack) -> str:
     import ray
 
-    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True))
     with switches.environment(stack.enter_context(switches.ray_home())):
         context = ray.init(
             address="local",
             _node_ip_address="127.0.0.1",
-            _temp_dir=scratch,  # short, since Ray's sockets live in it
+            _temp_dir=os.environ[OWN_CLUSTER],
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             **_QUIET,

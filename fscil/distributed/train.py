@@ -4,11 +4,12 @@ import logging
 from typing import Any
 
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchTrainer
 
 from fscil.console import log
 from fscil.distributed.cluster import Capacity, run_storage
 from fscil.distributed.remote import session_on_worker, watched
+from fscil.distributed.rendezvous import torch_config
 from fscil.distributed.runtime import keeping_signal_handlers
 from fscil.errors import FscilError, Outage
 from fscil.records import Commit, Job
@@ -54,7 +55,7 @@ def _fit(job: Job, wanted: int | None) -> Commit:
         trainer = TorchTrainer(
             _rank,
             train_loop_config={"job": job, "threads": capacity.threads(workers), "updates": updates},
-            torch_config=TorchConfig(backend="nccl" if capacity.gpus and capacity.has_cuda else "gloo"),
+            torch_config=torch_config("nccl" if capacity.gpus and capacity.has_cuda else "gloo"),
             scaling_config=scaling,
             run_config=RunConfig(**storage, failure_config=failures),
         )

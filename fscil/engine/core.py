@@ -55,7 +55,8 @@ class Engine:
         features = cache.read(list(wanted))
         absent = set().union(*self.device.gather([id_ for id_ in wanted if id_ not in features]))
         missing = [id_ for id_ in wanted if id_ in absent]
-        own, computed = missing[self.device.share(len(missing))], {}
+        own = missing[self.device.share(len(missing))]
+        computed: dict[str, Tensor] = {}
         with progress("embed", len(own)) as advance:
             for start in range(0, len(own), _CACHE_EVERY):
                 ids = own[start : start + _CACHE_EVERY]

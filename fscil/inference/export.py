@@ -101,7 +101,8 @@ def _preprocessing(imagery: Imagery, network: Any) -> Any:
     bands, count = _bands(imagery)
     kind = "float" if imagery.dtype == "float" else imagery.dtype
     graph = onnx.parser.parse_graph(f"""
-        preprocess ({kind}[batch, height, width, {count}] images) => (float[batch, {imagery.side}, {imagery.side}, 3] resized)
+        preprocess ({kind}[batch, height, width, {count}] images)
+        => (float[batch, {imagery.side}, {imagery.side}, 3] resized)
         <int64[3] pre_bands = {{{", ".join(map(str, bands))}}}, int64[2] pre_size = {{{imagery.side}, {imagery.side}}},
          float pre_low = {{{imagery.low:.9e}}}, float pre_gain = {{{255 / (imagery.high - imagery.low):.9e}}},
          float pre_black = {{0.0}}, float pre_white = {{255.0}}> {{
@@ -113,7 +114,8 @@ def _preprocessing(imagery: Imagery, network: Any) -> Any:
             pre_filled = Where (pre_missing, pre_black, pre_scaled)
             pre_clipped = Clip (pre_filled, pre_black, pre_white)
             pre_planes = Transpose <perm = [0, 3, 1, 2]> (pre_clipped)
-            pre_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes = [2, 3]> (pre_planes, , , pre_size)
+            pre_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes = [2, 3]>
+                (pre_planes, , , pre_size)
             pre_rounded = Round (pre_small)
             resized = Transpose <perm = [0, 2, 3, 1]> (pre_rounded)
         }}""")

@@ -132,7 +132,8 @@ class DemSdc(Method):
         scores = self.head(visual, text_score(self.text, semantic))
         if not self.projectors.has_dynamic:
             return scores
-        return scores.lerp(self.projectors(self._through_top(visual)), self.settings.incremental.projector_weight)
+        projected = self.projectors(self._through_top(visual)) * self.head.lifts
+        return scores.lerp(projected, self.settings.incremental.projector_weight)
 
     def base_loss(self, images: Tensor, targets: Tensor) -> Tensor:
         """SDC's Eq. 3 through the top experts and the static projector, plus DEM-ViT's Eq. 14 on the token."""

@@ -3,7 +3,7 @@
     score = cos(whitened image, whitened class mean) · √(1 + boost / images of the class) + text_weight · text score
 
 Noise in a mean of few images shortens its cosine with every image of the class; the root makes up for that, and so
-sets the balance between base and few-shot classes. The result depends on the memory alone, not on the order of sessions.
+sets the balance between base and few-shot classes. The result depends on the memory alone, not on the sessions' order.
 """
 
 import torch
@@ -38,6 +38,11 @@ class CalibratedHead(Growing):
     def forward(self, visual: Tensor, text_scores: Tensor) -> Tensor:
         unit = torch.nn.functional.normalize((visual - self.centre) @ self.whitener, dim=1)
         return unit @ self.directions.T + self.chosen[2] * text_scores
+
+    @property
+    def lifts(self) -> Tensor:
+        """Each class's root, which balances any other cosine score as well."""
+        return self.directions.norm(dim=1)
 
     def fit(self, memory: MomentMemory, text: Rows, confidence: Confidence, tune: bool) -> None:
         """Tune the three settings if asked, then fit this head and `confidence`."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from timm.models.vision_transformer import Block, VisionTransformer
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 
@@ -17,7 +17,7 @@ class Encoded(NamedTuple):
     middle: Tensor
 
 
-def is_plain(net: nn.Module) -> bool:
+def is_plain(net: Any) -> bool:
     return type(net) is VisionTransformer and all(type(block) is Block for block in net.blocks)
 
 

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from fscil.errors import Outage
 from fscil.records import Record
@@ -39,20 +40,25 @@ def collect(store: Store, abandoned_after_hours: float, dry_run: bool = False) -
         doomed = {}
         # Pins before commits: a writer drops its pins only after it has committed.
         for folder in ("pins", "checkpoints"):
-            for name, info in store.entries(folder).items():
+            for name, info in _files(store, folder).items():
                 if (info["LastModified"].timestamp() if "LastModified" in info else info["mtime"]) < deadline:
                     doomed[f"{folder}/{name}"] = info["size"]
                 elif folder == "pins":
                     needed.update((store.read(f"pins/{name}") or b"").decode().split())
                 beat()
         read_commits(beat)
-        blobs = store.entries("blobs")
+        blobs = _files(store, "blobs")
         doomed |= {f"blobs/{name}": info["size"] for name, info in blobs.items() if name not in needed}
         doomed |= _unfinished_writes(store, deadline)
         for key in () if dry_run else doomed:
             beat()
             store.delete(key)
     return Collection(removed=len(doomed), freed_bytes=sum(doomed.values()), kept=len(needed & blobs.keys()))
+
+
+def _files(store: Store, folder: str) -> dict[str, Any]:
+    """MinIO lists an object that is being written or deleted as a folder."""
+    return {name: info for name, info in store.entries(folder).items() if info["type"] == "file"}
 
 
 def _unfinished_writes(store: Store, deadline: float) -> dict[str, int]:

@@ -36,7 +36,7 @@ class Store:
         return False
 
     def entries(self, folder: str) -> dict[str, dict[str, Any]]:
-        """The names directly in `folder` with fsspec's details, less unfinished writes."""
+        """The files and folders directly in `folder` with fsspec's details, less unfinished writes."""
         with self._guard(), suppress(FileNotFoundError):
             listed = self.fs.ls(self.path(folder), detail=True)
             named = {info["name"].removeprefix(self.path(folder)).strip("/"): info for info in listed}

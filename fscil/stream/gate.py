@@ -14,7 +14,7 @@ def objection(proposal: Commit, parent: Commit) -> str | None:
     worst = sorted(before, key=lambda name: after[name] - before[name])[:3]
     return (
         f"The gate held it back: accuracy on the old classes fell by {change.loss:.1f} ± {change.margin:.1f} points on "
-        f"{change.images} held-out images (the limit is {limit:g}), and {change.turned_wrong:.1f}% of the right answers "
-        f"turned wrong. Worst: {', '.join(f'{name} {before[name]:.0f} → {after[name]:.0f}' for name in worst)}. "
+        f"{change.images} held-out images (the limit is {limit:g}), and {change.turned_wrong:.1f}% of the right "
+        f"answers turned wrong. Worst: {', '.join(f'{name} {before[name]:.0f} → {after[name]:.0f}' for name in worst)}. "
         "Mend its labels, or promote it with `fscil accept`."
     )

@@ -68,8 +68,8 @@ def learn_batch(log: Log, arrival: Arrival, runner: Runner) -> Outcome | None:
             logger.info("%s is version %d.", arrival.name, outcome.version)
             return outcome
         if not log.has(head.version + 1):  # else it was judged against a model that is no longer served
-            judged = {"fingerprint": arrival.fingerprint, "version": head.version, "reason": outcome.reason}
-            notes.write(Note(batch=arrival.name, state=outcome.state, **judged))
+            judged = outcome.model_dump(include={"batch", "state", "reason"})
+            notes.write(Note(**judged, fingerprint=arrival.fingerprint, version=head.version))
             logger.warning("%s is set aside. %s", arrival.name, outcome.reason)
             return outcome
 

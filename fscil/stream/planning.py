@@ -103,7 +103,7 @@ def _describe(config: Experiment, dataset: Dataset, batches: Sequence[ClassBatch
     drawn = f"{protocol.test_fraction:.0%} of each class (split seed {config.seed_for('split')})"
     parts = [
         f"{len(batches[0].classes)} base classes with {batches[0].images} images",
-        f"{len(batches) - 1} sessions of {len(batches[-1].classes if len(batches) < 2 else batches[1].classes)} classes",
+        f"{len(batches) - 1} sessions of {max((len(batch.classes) for batch in batches[1:]), default=0)} classes",
         f"{protocol.shots} shots {'from the standard lists' if listed else 'drawn by seed'}",
         f"{protocol.order} class order",
         "scored on validation images"

@@ -1,0 +1,1 @@
+"""Tables, figures and a page for a run, a live stream or a sweep, from the store alone."""
