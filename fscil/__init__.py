@@ -1,4 +1,4 @@
-"""Few-shot class-incremental learning. `docs/python.md` shows the API."""
+"""Few-shot class-incremental learning. `docs/predicting.md` shows the API."""
 
 from typing import TYPE_CHECKING, Any
 

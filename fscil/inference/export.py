@@ -114,8 +114,9 @@ def _preprocessing(imagery: Imagery, network: Any) -> Any:
             pre_filled = Where (pre_missing, pre_black, pre_scaled)
             pre_clipped = Clip (pre_filled, pre_black, pre_white)
             pre_planes = Transpose <perm = [0, 3, 1, 2]> (pre_clipped)
-            pre_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1, axes = [2, 3]>
-                (pre_planes, , , pre_size)
+            pre_front = Shape <end = 2> (pre_planes)
+            pre_shape = Concat <axis = 0> (pre_front, pre_size)
+            pre_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1> (pre_planes, , , pre_shape)
             pre_rounded = Round (pre_small)
             resized = Transpose <perm = [0, 2, 3, 1]> (pre_rounded)
         }}""")

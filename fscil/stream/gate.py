@@ -12,9 +12,10 @@ def objection(proposal: Commit, parent: Commit) -> str | None:
         return None
     before, after = parent.metrics.per_class, proposal.metrics.per_class
     worst = sorted(before, key=lambda name: after[name] - before[name])[:3]
+    falls = ", ".join(f"{name} {before[name]:.0f} → {after[name]:.0f}" for name in worst)
     return (
         f"The gate held it back: accuracy on the old classes fell by {change.loss:.1f} ± {change.margin:.1f} points on "
         f"{change.images} held-out images (the limit is {limit:g}), and {change.turned_wrong:.1f}% of the right "
-        f"answers turned wrong. Worst: {', '.join(f'{name} {before[name]:.0f} → {after[name]:.0f}' for name in worst)}. "
+        f"answers turned wrong. Worst: {falls}. "
         "Mend its labels, or promote it with `fscil accept`."
     )

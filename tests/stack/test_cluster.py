@@ -8,10 +8,10 @@ import urllib.request
 import pytest
 import torch
 import yaml
+from fscil.flows.server import prefect_api
 from safetensors.torch import load_file
 
 from fscil import switches
-from fscil.flows.server import prefect_api
 from fscil.store.blobs import Blobs
 from fscil.store.objects import Store
 from tests.support import faults

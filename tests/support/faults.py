@@ -1,4 +1,4 @@
-"""Disturb a stream while it learns, and require the model of an undisturbed run. `benchmarks.faults` does so at length."""
+"""Disturb a stream while it learns, and require the undisturbed model. `benchmarks.faults` does so at length."""
 
 import errno
 import multiprocessing

@@ -92,11 +92,11 @@ class TwoNodes(Program):
 
 def _run_cluster(scratch):
     node = {"num_cpus": 2, "num_gpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    with switches.ray_home() as home, switches.environment(home):
+    with switches.ray_home() as home, switches.environment({**home, "RAY_TMPDIR": scratch}):
         from ray.cluster_utils import Cluster
 
         cluster = Cluster(
-            initialize_head=True, head_node_args={**node, "temp_dir": scratch, "include_dashboard": False}
+            initialize_head=True, head_node_args={**node, "include_dashboard": False}
         )
         worker = cluster.add_node(**node)
         print("address", cluster.address, flush=True)

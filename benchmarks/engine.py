@@ -1,0 +1,118 @@
+"""Steady speed of the engine: ViT-B/16 at batch 128 on a GPU, the small backbone at batch 32 on a CPU."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+import fscil
+from benchmarks.baselines import Learner, Spec
+from benchmarks.harness import Bench, seconds
+from fscil.config import load_experiment
+from fscil.config.methods import Schedule
+from fscil.data.tables import Images
+from fscil.engine import Engine
+from fscil.engine.optimise import trainable
+from fscil.methods import METHODS, Lesson
+from fscil.methods.base import Objective
+from fscil.models.backbone import Backbone
+from fscil.store.blobs import writing
+from fscil.store.objects import Store
+from fscil.stream.planning import Planner
+
+GPU = torch.cuda.is_available()
+SPEC = (
+    Spec("vit_base_patch16_224.augreg_in21k", 224, pretrained=False)
+    if GPU
+    else Spec("vit_small_patch14_dinov2.lvd142m", 112, batch_size=32, pretrained=False)
+)
+BATCHES = 40 if GPU else 6
+# Bytes per second and seconds per hop, assumed for the estimate of DDP: NVLink in a node, 100 Gbit/s between nodes.
+LINKS = {8: (150e9, 5e-6), 64: (12.5e9, 20e-6)}
+
+
+def _rate(work: Callable[[], object], images: int) -> dict[str, float]:
+    def finished() -> None:
+        work()
+        if GPU:
+            torch.cuda.synchronize()
+
+    first, steady = seconds(finished), seconds(finished)
+    return {"images_per_second": images / steady, "warm_up_seconds": max(0, first - steady)}
+
+
+def throughput(bench: Bench) -> dict[str, Any]:
+    """DEM-ViT with two experts a block. Training includes data and augmentation; inference leaves decoding out."""
+    count = BATCHES * SPEC.batch_size
+    data = bench.images(9, count // 8 * 5 // 4)
+    changes = {"backbone.name": SPEC.backbone, "backbone.size": SPEC.size, "backbone.pretrained": False}
+    config = load_experiment(
+        "dem-vit-ucm", changes | {"protocol.base_classes": 8, "protocol.ways": 1, "engine.compile": GPU}
+    )
+    with writing(Store(str(bench.folder / "store"))) as blobs, ExitStack() as stack:
+        batch = Planner(blobs, str(data), stack).plan(config, "").batches[0]
+        images = Images(blobs, str(batch.train), batch.imagery)
+    count, labels = len(images), torch.tensor(images.targets({name: n for n, name in enumerate(batch.classes)}))
+    engine, backbone = Engine(config.engine), Backbone.create(config.backbone)
+    backbone.freeze()
+    engine.device.cast_frozen(backbone)
+    method: Any = METHODS["dem_vit"](config, [backbone], 768).to(engine.device.where)
+    method.expand(0, 8)
+    method.head.put(slice(None), torch.randn(method.head.rows.shape))
+    schedule = Schedule(epochs=1, batch_size=SPEC.batch_size)
+    course = Lesson(0, images, labels, batch.classes, 8, {}).course(SPEC.size, schedule, method.settings.augmentation)
+    objective, (encoder,) = Objective(method, method.loss), method.encoders()
+    training = {"fscil": _rate(lambda: engine.train(objective, course), count)}
+    peak = torch.cuda.max_memory_allocated() / 1e9 if GPU else None
+    inference = {"fscil": _rate(lambda: engine.encode(encoder, images.pixels, torch.arange(count)), count)}
+
+    rows = [(path, label) for label, folder in enumerate(sorted(data.iterdir())[:8]) for path in folder.iterdir()][
+        :count
+    ]
+    for kind in ("plain",) if bench.options.no_stock else ("plain", "stock"):
+        learner = Learner(kind, SPEC, torch.zeros(8, 768))
+        ready = next(learner.batches(rows, False))[0]
+        training[kind] = _rate(lambda learner=learner: learner.train(rows, 8, 1, 1e-3), count)
+        with torch.no_grad():
+            inference[kind] = _rate(
+                lambda learner=learner, x=ready: [learner.features(x)[0].sum() for _ in range(BATCHES)],
+                BATCHES * len(ready),
+            )
+    gradients = 4 * sum(parameter.numel() for parameter in trainable(method))
+    step = SPEC.batch_size / training["fscil"]["images_per_second"]
+    return {
+        "model": f"{SPEC.backbone}, {SPEC.size} px, batch {SPEC.batch_size}, {engine.device.name}",
+        "training": _with_ratios(training),
+        "inference": _with_ratios(inference),
+        "peak_gpu_gigabytes": peak,
+        "gradient_megabytes": gradients / 1e6,
+        "estimated_ddp_efficiency": {gpus: ddp_efficiency(step, gradients, gpus) for gpus in LINKS} if GPU else None,
+    }
+
+
+def ddp_efficiency(step_seconds: float, gradient_bytes: float, gpus: int) -> float:
+    """With the batch per GPU held fixed, and a ring all-reduce that overlaps with nothing."""
+    bandwidth, hop = LINKS[gpus]
+    return step_seconds / (step_seconds + 2 * (gpus - 1) * (gradient_bytes / gpus / bandwidth + hop))
+
+
+def _with_ratios(rates: dict[str, dict[str, float]]) -> dict[str, Any]:
+    own = rates["fscil"]["images_per_second"]
+    return rates | {f"times_{kind}": own / rate["images_per_second"] for kind, rate in rates.items() if kind != "fscil"}
+
+
+def warm_session(bench: Bench) -> dict[str, Any]:
+    """A 5-way 5-shot session of `dem_sdc` in a process that has run one, beside embedding its 25 images once."""
+    config = "best-vit-b" if GPU else "quick"
+    stream = fscil.create_stream(
+        config, bench.folder / "store", overrides={"method.schedule.max_steps": 2, "live.max_loss": 100}
+    )
+    stream.learn(bench.images(5, 10))
+    learning = [stream.learn(bench.images(5, 5, first))[0].metrics.learning_seconds for first in (5, 10, 15)]
+    predicting = seconds(lambda: list(stream.predict(bench.images(5, 5, 5))), 3)
+    return {
+        "config": config,
+        "seconds": min(learning[1:]),
+        "times_predicting_its_images": min(learning[1:]) / predicting,
+    }

@@ -1,0 +1,147 @@
+"""Whole commands with `--local`, from files to the table, imports and warm-up included."""
+
+import io
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from benchmarks.baselines import Spec
+from benchmarks.harness import Bench, Unavailable, python, seconds
+from fscil import switches
+from fscil.data.collection import Collection
+from fscil.data.sources import Source
+from fscil.data.tables import store_images
+from fscil.data.threads import CORES
+from fscil.records import Imagery
+from fscil.store.blobs import writing
+from fscil.store.objects import Store
+
+SMALL, BASE = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch16_224.augreg_in21k"
+
+
+def _against_baselines(bench: Bench, data: Path, spec: Spec, *arguments: object, stock: bool = True) -> dict[str, Any]:
+    own = bench.fscil(data.name, "run", *arguments, "--data", data, "--local", "--json")
+    found = {"seconds": own.seconds, "average_accuracy": own.json()["average_accuracy"]}
+    for kind in ("plain", "stock") if stock and not bench.options.no_stock else ("plain",):
+        other = python("-m", "benchmarks.baselines", kind, data, json.dumps(asdict(spec)))
+        found |= {f"{kind}_seconds": other.seconds, f"times_{kind}": other.seconds / own.seconds}
+        found[f"{kind}_average_accuracy"] = sum(other.json()) / len(other.json())
+    return found
+
+
+def frozen(bench: Bench) -> dict[str, Any]:
+    """Class means on a frozen backbone; then the same images under another head, with fewer shots."""
+    data = bench.images(21, 100)
+    found = _against_baselines(
+        bench, data, Spec(SMALL, 112, epochs=0), "quick", "--set=method.name=prototype", stock=False
+    )
+    again = bench.fscil(data.name, "run", "quick-frozen", "--set=protocol.shots=1", "--data", data, "--local")
+    return found | {"again_seconds": again.seconds}
+
+
+def dem_vit(bench: Bench) -> dict[str, Any]:
+    """DEM-ViT's schedule on the small backbone and a small set, which any device can run."""
+    small = (f"--set=backbone.name={SMALL}", "--set=backbone.size=112")
+    return _against_baselines(bench, bench.images(21, 20), Spec(SMALL, 112), "dem-vit-ucm", *small, stock=False)
+
+
+def papers(bench: Bench) -> dict[str, Any]:
+    """The papers' configs on the real sets. Hours on a CPU."""
+    options, found = bench.options, {}
+    if options.ucm:
+        found["dem-vit-ucm"] = _against_baselines(bench, options.ucm, Spec(BASE, 224), "dem-vit-ucm")
+    if options.resisc45:
+        found["dem-vit-resisc45"] = _against_baselines(
+            bench, options.resisc45, Spec(BASE, 224, 20, 5), "dem-vit-resisc45"
+        )
+    if options.cifar100:
+        found["sdc-cifar100"] = {
+            "seconds": bench.fscil("sdc", "run", "sdc-cifar100", "--data", options.cifar100, "--local").seconds
+        }
+    if not found:
+        raise Unavailable("pass --ucm, --resisc45 or --cifar100")
+    return found
+
+
+def scaling(bench: Bench) -> dict[str, Any]:
+    """Ten times the images, for `run` and for `predict`. The sessions' own seconds leave the imports out."""
+    runs = [
+        bench.fscil(str(count), "run", "quick-frozen", "--data", bench.images(21, count), "--local", "--json")
+        for count in (10, 100)
+    ]
+    work = [sum(session["learning_seconds"] for session in run.json()["sessions"]) for run in runs]
+    tiny = ("--set=backbone.name=test_vit", "--set=backbone.size=32", "--set=backbone.pretrained=false")
+    bench.fscil("tiny", "run", "quick-frozen", *tiny, "--data", bench.images(21, 10), "--local")
+    image = bench.folder / "small.jpg"
+    Image.open(next(bench.images(21, 10).glob("*/*"))).resize((64, 64)).save(image)
+    predictions = []
+    for count in (1000, 100_000):
+        for number in range(count):
+            link = bench.folder / f"many-{count}/{number // 1000}/{number}.jpg"
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(image)
+        predictions.append(
+            bench.fscil("tiny", "predict", bench.folder / f"many-{count}", "-o", bench.folder / "out.csv")
+        )
+    return {
+        "run_times_longer": runs[1].seconds / runs[0].seconds,
+        "learning_times_longer": work[1] / work[0],
+        "predict_1000_and_100000": {
+            "seconds": [p.seconds for p in predictions],
+            "peak_megabytes": [p.peak_megabytes for p in predictions],
+        },
+    }
+
+
+def reading(bench: Bench) -> dict[str, Any]:
+    """List, read, hash, decode, resize and store, beside Pillow decoding and resizing from memory on all cores."""
+    data = bench.images(21, 100)
+    contents = [path.read_bytes() for path in data.glob("*/*")]
+
+    def decode(content: bytes) -> object:
+        return Image.open(io.BytesIO(content)).resize((224, 224), Image.Resampling.BILINEAR).tobytes()
+
+    def ingest(source: str, store: str) -> None:
+        shutil.rmtree(bench.folder / "cache", ignore_errors=True)
+        with writing(Store(store)) as blobs, ExitStack() as stack:
+            opened = Source(source, stack)
+            collection = Collection(opened, opened.labelled(), stack)
+            store_images(blobs, collection, collection.samples, Imagery(side=224))
+
+    with ThreadPoolExecutor(CORES) as pool:
+        decoder = seconds(lambda: sum(map(len, pool.map(decode, contents))), 3)
+    stores = iter(range(99))
+    found = {"decoder_images_per_second": len(contents) / decoder}
+    found["share_from_disk"] = decoder / seconds(lambda: ingest(str(data), f"{bench.folder}/{next(stores)}"), 3)
+    if shutil.which("minio"):
+        from tests.support.services import Minio
+
+        server = Minio(bench.folder)
+        with switches.environment(server.environment), ExitStack() as stack:
+            stack.callback(server.stop)
+            bucket = Store(server.bucket())
+            bucket.fs.pipe(
+                {bucket.path(f"files/{path.relative_to(data)}"): path.read_bytes() for path in data.glob("*/*")},
+                batch_size=16,
+            )
+            bucket.upload("all.zip", Path(shutil.make_archive(str(bench.folder / "all"), "zip", data)))
+            for name in ("files", "all.zip"):
+                took = seconds(lambda name=name: ingest(f"{bucket.url}/{name}", f"{bucket.url}/{next(stores)}"))
+                found[f"share_from_minio_{name.rpartition('.')[2]}"] = decoder / took
+    return found
+
+
+def startup(bench: Bench) -> dict[str, Any]:
+    bench.fscil("idle", "init", "quick")
+    torch = seconds(lambda: python("-c", "import torch"), 5)
+    shares = {
+        f"{name}_share": seconds(lambda name=name: bench.fscil("idle", name), 5) / torch
+        for name in ("--help", "status")
+    }
+    return {"import_torch_seconds": torch, **shares}
