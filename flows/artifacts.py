@@ -1,4 +1,4 @@
-"""Metrics and reasons as Prefect artifacts."""
+"""What flows tell the operator: metrics and reasons as Prefect artifacts, and failures on the terminal."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,9 @@ from typing import Any
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
+from fscil.console import log
 from fscil.records import Metrics
+from fscil.urls import redact
 
 
 def publish_metrics(stream: str, sessions: Sequence[Metrics], subject: str = "session") -> None:
@@ -23,6 +25,12 @@ def publish_table(stream: str, subject: str, rows: list[dict[str, Any]]) -> None
 def publish_reason(stream: str, batch: str, reason: str) -> None:
     indented = "\n".join(f"    {line}" for line in f"{batch}\n{reason}".splitlines())  # a code block: text stays text
     create_markdown_artifact(f"A batch was set aside:\n\n{indented}", key=_key(stream, "set-aside"))
+
+
+def show_failure(flow: Any, flow_run: Any, state: Any) -> None:
+    """A deployment's run has no command to report its failure."""
+    if flow_run.deployment_id:
+        log.error("%s failed. %s", flow.name, redact(state.message.partition("exception: ")[2] or state.message))
 
 
 def _key(stream: str, subject: str) -> str:

@@ -15,7 +15,7 @@ from fscil.store.objects import Store
 from fscil.stream import benchmark
 from fscil.stream.runner import Runner
 
-from .artifacts import publish_metrics
+from .artifacts import publish_metrics, show_failure
 
 
 def run_sessions(store: Store, writer: str, plan: Plan, runner: Runner) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def run_plan(store: Store, writer: str, plan: Plan, runner: Runner) -> dict[str,
     return sessions(plan.stream)
 
 
-@flow(name="fscil-benchmark", persist_result=False)
+@flow(name="fscil-benchmark", persist_result=False, on_failure=[show_failure])
 def benchmark_flow(
     store: str,
     config: str = "quick",

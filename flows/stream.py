@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 
 from fscil.console import show_messages
 from fscil.distributed.runner import RayRunner
@@ -16,12 +16,12 @@ from fscil.store.objects import Store
 from fscil.stream.inbox import Arrival
 from fscil.stream.learning import Outcome, learn_batch, learn_pending
 
-from .artifacts import publish_metrics, publish_reason
+from .artifacts import publish_metrics, publish_reason, show_failure
 
 SERVICE_PID = "FSCIL_SERVICE_PID"
 
 
-@flow(name="fscil-stream", persist_result=False)
+@flow(name="fscil-stream", persist_result=False, on_failure=[show_failure])
 def stream_flow(store: str, stream: str = DEFAULT_STREAM, workers: int | None = None) -> list[Outcome]:
     """Learn every batch that is due in the stream's inbox."""
     show_messages()
@@ -29,7 +29,7 @@ def stream_flow(store: str, stream: str = DEFAULT_STREAM, workers: int | None = 
         threading.Thread(target=_end_with, args=[int(service)], daemon=True).start()
     log = Log(Store(store), stream)
     with ExitStack() as stack:
-        runner = RayRunner(log.store, stack, workers, warm=flow_run.deployment_id is not None)
+        runner = RayRunner(log.store, stack, workers, warm=deployment.id is not None)
 
         def learn(arrival: Arrival) -> Outcome | None:
             @task(name="session", task_run_name="{batch}", cache_policy=NO_CACHE, persist_result=False)

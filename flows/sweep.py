@@ -16,7 +16,7 @@ from fscil.store.objects import Store
 from fscil.stream.planning import Planner
 from fscil.stream.sweep import SweepRun
 
-from .artifacts import publish_table
+from .artifacts import publish_table, show_failure
 
 
 def run_rounds(store: Store, writer: str, sweep: Sweep, run: SweepRun, runner: RayRunner) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def run_sweep(store: Store, writer: str, sweep: Sweep, run: SweepRun, runner: Ra
     return rounds(sweep.name)
 
 
-@flow(name="fscil-sweep", persist_result=False)
+@flow(name="fscil-sweep", persist_result=False, on_failure=[show_failure])
 def sweep_flow(
     store: str,
     sweep: str = "dem-vit-components",

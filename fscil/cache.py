@@ -1,6 +1,8 @@
 """This machine's cache of blobs, decoded pixels and features. Any file in it may be deleted at any time."""
 
 import os
+import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -46,6 +48,10 @@ def staged(target: Path) -> Iterator[Path]:
 def trim_cache() -> None:
     """Delete the least recently used files beyond `FSCIL_CACHE_GB`. Call it between jobs."""
     room = float(os.environ.get("FSCIL_CACHE_GB", 20)) * 1e9
+    for litter in (*cache_folder("tmp").iterdir(), *cache_root().glob("*/.*.tmp")):  # of processes that were killed
+        with suppress(FileNotFoundError):
+            if litter.stat().st_mtime < time.time() - 24 * 3600:
+                (shutil.rmtree if litter.is_dir() else os.unlink)(litter)
     files = []
     for kind in _EVICTABLE:
         for path in cache_folder(kind).glob("[!.]*"):

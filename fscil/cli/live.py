@@ -9,6 +9,7 @@ import typer
 
 from fscil.cli import options as o
 from fscil.cli.output import ACCURACIES, emit, status_text, table
+from fscil.console import log as logger
 
 
 def init(
@@ -95,13 +96,16 @@ def up(
     """Start Prefect and Ray unless they are configured, register the deployments, and serve them."""
     from fscil.distributed.runtime import connected
     from fscil.flows.server import prefect_api
-    from fscil.stream.history import live_head
     from fscil.stream.inbox import survey
     from fscil.switches import environment
     from fscil.urls import redact
 
     log = o.open_log(store, stream)
-    behind = bool(survey(log, live_head(log), thorough=False).ready)
+    log.store.prepare()
+    head = log.find_head()
+    if head is None:
+        logger.warning("There is no stream %s yet, so its runs will fail until `fscil init` creates it.", log.stream)
+    behind = bool(head and survey(log, head, thorough=False).ready)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         prefect_ready = stack.enter_context(prefect_api(port))
         stack.enter_context(environment(stack.enter_context(connected(log.store))))

@@ -80,4 +80,5 @@ class Experiment(Settings):
     def for_base(self) -> Self:
         """What a base session may depend on, beside its images."""
         method = self.method.model_dump(exclude={"incremental"})
-        return self.model_validate({**self.model_dump(exclude={"protocol", "live"}), "method": method})
+        rest = self.model_dump(exclude={"seed", "protocol", "live"})
+        return self.model_validate({**rest, "init_seed": self.seed_for("init"), "method": method})

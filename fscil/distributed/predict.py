@@ -48,7 +48,7 @@ def predict_on_cluster(log: Log, version: int, sources: Sequence[str], top_k: in
             # Tasks rather than actors: their processes, with the model loaded, last from one group to the next.
             answers = ray.data.from_arrow(group).map_batches(
                 answer,
-                batch_size=None,
+                batch_size=_BLOCK_IMAGES,
                 batch_format="pyarrow",
                 compute=ray.data.TaskPoolStrategy(size=workers),
                 num_gpus=min(1, capacity.gpus),

@@ -8,7 +8,9 @@ import socket
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
 
 from fscil import switches
 from fscil.cache import cache_root
@@ -37,13 +39,9 @@ def connected(store: Store) -> Iterator[dict[str, str]]:
                 RENDEZVOUS: scratch,
             }
             stack.enter_context(switches.environment({**switches.RAY, **own, "FSCIL_CACHE": str(cache_root())}))
-        import ray
 
         with keeping_signal_handlers():
-            address = _join(address) if address else _start(stack)
-        stack.callback(ray.shutdown)
-        for name in ("ray.train", "ray.tune", "ray.data", "ray.serve"):
-            logging.getLogger(name).addFilter(lambda _: False)
+            address = _join(address, stack) if address else _start(stack)
         if not os.environ.get(OWN_CLUSTER):
             from fscil.distributed.cluster import check_nodes
 
@@ -66,7 +64,9 @@ def keeping_signal_handlers() -> Iterator[None]:
 def _start(stack: ExitStack) -> str:
     import ray
 
-    with switches.environment(stack.enter_context(switches.ray_home())):
+    home = stack.enter_context(switches.ray_home())
+    stack.callback(_stop, set(psutil.Process().children(recursive=True)))
+    with switches.environment(home):
         context = ray.init(
             address="local",
             _node_ip_address="127.0.0.1",
@@ -78,7 +78,18 @@ def _start(stack: ExitStack) -> str:
     return str(context.address_info["gcs_address"])
 
 
-def _join(address: str) -> str:
+def _stop(others: set[psutil.Process]) -> None:
+    """Ray's agents and busy workers would outlive its shutdown by up to a minute."""
+    import ray
+
+    started = set(psutil.Process().children(recursive=True)) - others
+    ray.shutdown()
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def _join(address: str, stack: ExitStack) -> str:
     import ray
 
     if "://" in address:
@@ -92,4 +103,5 @@ def _join(address: str) -> str:
         raise Outage(
             f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}. Start it, or unset that."
         ) from error
+    stack.callback(ray.shutdown)
     return address

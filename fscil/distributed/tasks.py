@@ -26,24 +26,24 @@ class WarmWorker:
     """Outlives flow runs, so that a session finds torch and the backbone loaded. It ends when idle, GPU and all."""
 
     def __init__(self, idle_seconds: float) -> None:
-        self._idle_seconds, self._used = idle_seconds, time.monotonic()
-        threading.Thread(target=self._nudge, args=[ray.get_runtime_context().current_actor], daemon=True).start()
+        self._idle_seconds = idle_seconds
+        self._timer = self._countdown()
 
     def session(self, job: Job, threads: int) -> Commit | None:
+        self._timer.cancel()
         try:
             return session_on_worker(job, threads)
         finally:
-            self._used = time.monotonic()
+            self._timer = self._countdown()
 
-    def retire(self, only_if_idle: bool = False) -> None:
-        """Calls run in order, so this never cuts a session short."""
-        if not only_if_idle or time.monotonic() - self._used > self._idle_seconds:
-            ray.actor.exit_actor()
+    def retire(self) -> None:
+        """Calls run in order, so this never cuts a session short. A caller whose session is dropped asks again."""
+        os._exit(0)  # Ray's graceful exit can leave the process, and so the GPU's memory, behind
 
-    def _nudge(self, handle: Any) -> None:
-        while True:
-            time.sleep(self._idle_seconds / 10)
-            handle.retire.remote(only_if_idle=True)
+    def _countdown(self) -> threading.Timer:
+        timer = threading.Timer(self._idle_seconds, os._exit, [0])
+        timer.start()
+        return timer
 
 
 def run_task(job: Job) -> Commit:

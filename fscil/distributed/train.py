@@ -5,7 +5,9 @@ from typing import Any
 
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.torch import TorchTrainer
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
+from fscil import switches
 from fscil.console import log
 from fscil.distributed.cluster import Capacity, run_storage
 from fscil.distributed.remote import session_on_worker, watched
@@ -16,42 +18,50 @@ from fscil.records import Commit, Job
 from fscil.store.objects import Store
 
 _ATTEMPTS = 4
-_SCHEDULING_MINUTES = 10  # Ray counts each minute without enough free resources as one failure
+_SCHEDULING_ROUND, _SCHEDULING_SECONDS = 15, 600
 
 logging.getLogger("ray.train").setLevel(logging.CRITICAL)
 
 
-def train_base(job: Job, workers: int | None) -> Commit:
+def train_base(job: Job, wanted: int | None) -> Commit:
     """After a lost worker or node, start again on what the cluster still has; the session resumes from its checkpoint.
 
-    The retries are made here because Ray's own would repeat a user's mistake too.
+    The retries are made here, because Ray's own would repeat a user's mistake, and keep asking for a dead node's GPUs.
     """
-    cause: BaseException | None = None
-    for _ in range(_ATTEMPTS):
+    failed = waited = 0
+    most = Capacity.now().workers(wanted)
+    while True:
+        capacity = Capacity.now()
+        workers = min(most, capacity.workers(wanted))
         try:
-            return _fit(job, workers)
+            return _fit(job, capacity, workers)
         except TrainingFailedError as error:
-            failures = [
-                getattr(failure, "_base_exc", failure) for failure in getattr(error, "worker_failures", {}).values()
+            causes = list(getattr(error, "worker_failures", {}).values()) or [
+                getattr(error, "controller_failure", error)
             ]
-            for failure in failures:
-                if isinstance(failure, FscilError):
-                    raise failure from None
-            cause = failures[0] if failures else error
-            log.warning("A training worker failed (%s).", _first_line(cause))
-    raise Outage(f"The base session failed {_ATTEMPTS} times. The last cause: {cause}")
+        causes = [getattr(cause, "_base_exc", cause) for cause in causes]
+        for cause in causes:
+            if isinstance(cause, FscilError):
+                raise cause
+        if isinstance(causes[0], WorkerGroupStartupTimeoutError):
+            waited += _SCHEDULING_ROUND
+            log.warning("Waiting for the cluster to have room for %d workers.", workers)
+        else:
+            failed += 1
+            log.warning("A training worker failed (%s).", _first_line(causes[0]))
+        if failed == _ATTEMPTS or waited > _SCHEDULING_SECONDS:
+            raise Outage(f"The base session could not finish. The last cause: {causes[0]}")
 
 
-def _fit(job: Job, wanted: int | None) -> Commit:
-    capacity = Capacity.now()
-    workers = capacity.workers(wanted)
+def _fit(job: Job, capacity: Capacity, workers: int) -> Commit:
     scaling = ScalingConfig(
         num_workers=workers,
         use_gpu=capacity.gpus > 0,
         placement_strategy="PACK" if capacity.gpus else "SPREAD",
     )
-    failures = FailureConfig(max_failures=0, controller_failure_limit=_SCHEDULING_MINUTES)
-    with run_storage(Store(job.store)) as storage, watched() as updates, keeping_signal_handlers():
+    failures = FailureConfig(max_failures=0, controller_failure_limit=0)
+    patience = switches.environment({"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(_SCHEDULING_ROUND)})
+    with run_storage(Store(job.store)) as storage, watched() as updates, keeping_signal_handlers(), patience:
         trainer = TorchTrainer(
             _rank,
             train_loop_config={"job": job, "threads": capacity.threads(workers), "updates": updates},

@@ -52,19 +52,16 @@ class Device:
             if self.bf16 and isinstance(layer, nn.Linear | nn.Conv2d):
                 layer.to(torch.bfloat16)
 
-    def compiled(self, module: Callable[..., Tensor], images: int) -> Any:
+    def compiled(self, module: Callable[..., Tensor], images: int, graphs: bool = True) -> Any:
         """`module` compiled whole, with CUDA graphs, if a job of that many images repays it."""
         worthwhile = self.is_gpu and images >= _COMPILE_FROM_IMAGES if self.compile is None else self.compile
         if not worthwhile:
             return module
-        # DDP's hooks cannot be captured in a CUDA graph.
-        return torch.compile(
-            module, mode="reduce-overhead" if self.is_gpu and self.workers == 1 else None, dynamic=False
-        )
+        return torch.compile(module, mode="reduce-overhead" if self.is_gpu and graphs else None, dynamic=False)
 
     def images_per_pass(self, size: int, training: bool) -> int:
         """The most images to push through at once: an even number, at about 100 MB each to train at 224 px."""
-        budget = 0.7 * torch.cuda.get_device_properties(self.where).total_memory if self.is_gpu else 1.6e9
+        budget = 0.7 * torch.cuda.get_device_properties(self.where).total_memory if self.is_gpu else 2e9
         fitting = budget / (2000 * max(size, 64) ** 2 * (1 if self.bf16 else 2))
         # For inference on a CPU, activations that stay in its caches are faster than large batches.
         limit = 512 if self.is_gpu else 64

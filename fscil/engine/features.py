@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fscil.cache import cache_folder
 from fscil.data.threads import chunks
+from fscil.errors import Outage
 
 
 class FeatureCache:
@@ -34,6 +35,9 @@ class FeatureCache:
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        with closing(sqlite3.connect(self._path, timeout=60)) as database, database:
-            database.execute("CREATE TABLE IF NOT EXISTS features (id TEXT PRIMARY KEY, vector BLOB)")
-            yield database
+        try:
+            with closing(sqlite3.connect(self._path, timeout=60)) as database, database:
+                database.execute("CREATE TABLE IF NOT EXISTS features (id TEXT PRIMARY KEY, vector BLOB)")
+                yield database
+        except sqlite3.Error as error:
+            raise Outage(f"The cache file {self._path} failed: {error}. Free some space, or delete it.") from error

@@ -50,9 +50,11 @@ def train(objective: nn.Module, course: Course, device: Device, seed: int, check
     wrapped = objective
     if device.workers > 1:
         wrapped = DistributedDataParallel(objective, broadcast_buffers=False, gradient_as_bucket_view=True)
-    run = device.compiled(wrapped, (steps - first * per_epoch) * course.schedule.batch_size // device.workers)
+    per_pass, batch_size = device.images_per_pass(course.size, training=True), course.schedule.batch_size
+    # A CUDA graph can hold neither DDP's hooks nor gradients that accumulate over passes.
+    graphs = device.workers == 1 and batch_size <= per_pass
+    run = device.compiled(wrapped, (steps - first * per_epoch) * batch_size // device.workers, graphs)
     feed = PixelFeed(course.pixels, device, reused=steps > per_epoch)
-    per_pass = device.images_per_pass(course.size, training=True)
     total = torch.zeros((), device=device.where)
     with progress("train", steps - min(steps, first * per_epoch)) as advance:
         for step, rows, draws in _batches(course, seed, first, per_epoch, steps):

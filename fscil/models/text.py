@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -53,7 +53,7 @@ def _cached(folder: Path, prompt: str, config: Semantics) -> Tensor:
     path = cache_folder("features") / f"text-{digest(str(folder), config.pooling, prompt)}.safetensors"
     if not path.exists():
         with staged(path) as draft:
-            save_file({"text": _encode(folder, prompt, config.pooling).clone()}, draft)
+            draft.write_bytes(save({"text": _encode(folder, prompt, config.pooling).clone()}))
     return load_file(path)["text"]
 
 

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from safetensors.torch import save as serialise
 
 from fscil.config import Experiment
 from fscil.engine.device import Device
@@ -53,7 +54,7 @@ def save(method: Method, blobs: Blobs) -> dict[str, str]:
     for name, part in method.named_children():
         if not isinstance(part, Backbone):
             state = {key: value.cpu().contiguous() for key, value in part.state_dict().items()}
-            parts[name] = blobs.put(".safetensors", partial(save_file, state))
+            parts[name] = blobs.put(".safetensors", partial(Path.write_bytes, data=serialise(state)))
         elif part.unstored:
             parts[name] = blobs.put(".safetensors", partial(Path.write_bytes, data=part.unstored))
         else:

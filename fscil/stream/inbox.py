@@ -13,6 +13,7 @@ from fscil.store.log import Log
 from fscil.store.notes import Note, Notes
 
 RECENT = 8
+SETTLE_SECONDS = 3.0
 LOOSE = "(loose files)"
 
 
@@ -29,19 +30,17 @@ class Arrival:
         """Changes when a file that matters is added, replaced or removed."""
         return digest(sorted((f.path, f.size, f.stamp) for f in self.files if not files.is_sidecar(f)))
 
-    def is_current(self) -> bool:
+    def holds_still(self) -> bool:
+        """Whether the files are still as listed. A recursive copy sends `_SUCCESS` before the images beside it, so
+        images that are newer than their mark must first have been left alone for a moment."""
+        if any(file.name == files.SUCCESS and file.arrived < self.ended for file in self.files):
+            time.sleep(min(SETTLE_SECONDS, max(0, self.ended + SETTLE_SECONDS - time.time())))
         folder, _, name = self.url.rpartition("/")
         found = Location(folder, confined=True).child(name)
         return replace(self, files=found if isinstance(found, list) else [found]).fingerprint == self.fingerprint
 
     @property
     def marked(self) -> bool:
-        """`_SUCCESS` vouches for the files that came before it. S3 may round times to seconds."""
-        marks = [file.arrived for file in self.files if file.path == files.SUCCESS]
-        return bool(marks) and self.ended <= marks[0] + 1
-
-    @property
-    def has_mark(self) -> bool:
         return any(file.path == files.SUCCESS for file in self.files)
 
     @property
@@ -101,10 +100,10 @@ def survey(log: Log, head: Commit, thorough: bool = True) -> Survey:
         elif base and arrival is not base:
             state = "was rejected" if set_aside(base.fingerprint, notes.get(base.name)) else "is not learned yet"
             found.waiting[arrival.name] = f"waits for the base batch {base.name!r}, which {state}"
-        elif base and not arrival.has_mark:
+        elif base and not arrival.marked:
             found.waiting[arrival.name] = f"is the base batch, so it waits for a {files.SUCCESS} file in its folder"
         elif not arrival.marked and time.time() - arrival.ended < quiet:
-            found.waiting[arrival.name] = f"waits for a fresh {files.SUCCESS} file, or for {quiet:g} quiet seconds"
+            found.waiting[arrival.name] = f"waits for a {files.SUCCESS} file, or for {quiet:g} quiet seconds"
         else:
             found.ready.append(arrival)
     return found

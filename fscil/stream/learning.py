@@ -45,15 +45,14 @@ def learn_pending(log: Log, learn: Callable[[Arrival], Outcome | None], wait: bo
 
 
 def learn_batch(log: Log, arrival: Arrival, runner: Runner) -> Outcome | None:
-    """None if another learner dealt with it first. An outage is raised, and leaves the batch pending."""
+    """None if another learner was first or the files changed. An outage is raised, and leaves the batch pending."""
     notes = Notes(log)
     while True:
         head = log.head()
         note = notes.find(arrival.name)
         if is_settled(arrival.name, arrival.fingerprint, head, note) or set_aside(arrival.fingerprint, note):
             return None
-        # A listing that is older than the commit of this batch must not be taken for a change to it.
-        if arrival.name in head.ledger and not arrival.is_current():
+        if not arrival.holds_still():
             return None
         accepted = bool(note and note.state == "accepted" and note.fingerprint == arrival.fingerprint)
         try:

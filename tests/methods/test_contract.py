@@ -1,6 +1,7 @@
 """What holds for every method."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import torch
@@ -74,3 +75,16 @@ def test_bf16_stays_close_to_fp32(config, colours, tmp_path):
         run(override(config, {"engine.precision": kind}), colours, tmp_path / kind) for kind in ("fp32", "bf16")
     )
     assert fast[-1].metrics.device.endswith("bf16") and fast[-1].metrics.accuracy == exact[-1].metrics.accuracy
+
+
+@pytest.mark.parametrize("config", ["dem_vit", "sdc", "dem_sdc"], indirect=True)
+def test_compiling_gives_whole_graphs_and_the_same_model(config, colours, tmp_path, monkeypatch):
+    """Traced as for a GPU, but without generating kernels."""
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    monkeypatch.setattr(torch._dynamo.config, "recompile_limit", 64)
+    config = override(
+        config, {"protocol.sessions": 2, **({"method.views": 1} if config.method.name == "dem_sdc" else {})}
+    )
+    eager = run(config, colours, tmp_path / "eager")
+    compiled = run(override(config, {"engine.compile": True}), colours, tmp_path / "compiled")
+    assert compiled[-1].model.parts == eager[-1].model.parts

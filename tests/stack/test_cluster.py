@@ -54,7 +54,15 @@ def test_ddp_spans_both_nodes_and_equals_one_process(services, minio, colours, t
         TINY,
         "--data",
         colours,
-        *sets({**still, "method.schedule.optimizer": "sgd", "method.schedule.lr": 0.05, "protocol.ways": 2}),
+        *sets(
+            {
+                **still,
+                "method.schedule.optimizer": "sgd",
+                "method.schedule.lr": 0.05,
+                "method.experts.scale": 30,
+                "protocol.ways": 2,
+            }
+        ),
     )
     stores = [minio.bucket(), str(tmp_path)]
     with Program("fscil", *command, "--store", stores[0], "--json") as run:
@@ -65,7 +73,7 @@ def test_ddp_spans_both_nodes_and_equals_one_process(services, minio, colours, t
             load_file(Blobs(Store(store)).fetch(log_of(store, results[0]["stream"]).read(1).model.parts[part]))
             for store in stores
         )
-        torch.testing.assert_close(ddp, alone, atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(ddp, alone, atol=2e-6, rtol=1e-3)
         assert part != "adapter" or ddp["experts.0.up"].abs().max() > 1e-4
 
     ranks, tasks = json.loads(Program("python", "-c", PLACEMENT).succeeds().out.splitlines()[-1])

@@ -59,6 +59,14 @@ def test_an_unmarked_batch_waits_until_it_is_quiet(live, monkeypatch):
     assert batches(learn()) == ["base", "slow", "packed.zip"]
 
 
+def test_a_mark_that_comes_before_its_images_does_not_cut_the_batch(live, monkeypatch):
+    drop(live, "one", {})
+    drop(live, "one", files(["cyan"], 2), done=False)
+    uploads = [files(["cyan"], 3, start=2)]
+    monkeypatch.setattr(inbox.time, "sleep", lambda _: uploads and drop(live, "one", uploads.pop(), done=False))
+    assert batches(learn()) == ["base", "one"] and log_of(live).head().batch.images == 5
+
+
 def test_late_files_are_learned_even_in_an_old_batch(live, monkeypatch):
     monkeypatch.setattr(inbox, "RECENT", 1)
     drop(live, "one", files(["cyan"]))

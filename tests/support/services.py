@@ -95,9 +95,7 @@ def _run_cluster(scratch):
     with switches.ray_home() as home, switches.environment({**home, "RAY_TMPDIR": scratch}):
         from ray.cluster_utils import Cluster
 
-        cluster = Cluster(
-            initialize_head=True, head_node_args={**node, "include_dashboard": False}
-        )
+        cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
         worker = cluster.add_node(**node)
         print("address", cluster.address, flush=True)
         for _ in sys.stdin:
