@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that the light ones start at once."""
 
+import io
 import os
 import signal
 import sys
@@ -28,6 +29,8 @@ for command in (
 
 def main() -> None:
     show_messages()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # class names come in any script, whatever the locale
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         app(prog_name="fscil")

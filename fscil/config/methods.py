@@ -135,7 +135,7 @@ class DemSdcConfig(Settings):
     projector: Projector = Projector(width=512, logit_scale=10)
     augmentation: Augmentation = Augmentation()
     schedule: Schedule = Schedule(epochs=3, min_steps=30, max_steps=150, batch_size=32, lr=3e-3)
-    views: Literal[1, 2, 4] = 4
+    views: int = Field(default=4, ge=1, le=4)
     memory_images: PositiveInt = 100
     head: Literal["calibrated", "ridge"] = "calibrated"
     incremental: DemSdcIncremental = DemSdcIncremental()

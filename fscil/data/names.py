@@ -16,8 +16,8 @@ _RUN_TOGETHER = {
 
 
 def tidy(name: str) -> str:
-    """One form for what looks the same: macOS decomposes accents, and spreadsheets add spaces."""
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    """One form for what looks the same: macOS decomposes accents, and exports add spaces and invisible padding."""
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\0\u200b\ufeff]", "", name)).split())
 
 
 def class_key(name: str) -> str:

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from fscil.cache import cache_folder, staged
 from fscil.config.methods import Semantics
-from fscil.data.names import as_words
+from fscil.data.names import as_words, tidy
 from fscil.hashing import derive_seed, digest
 from fscil.models import hub
 
@@ -33,7 +33,7 @@ def text_prototypes(config: Semantics, names: Sequence[str], descriptions: Mappi
     template = config.template or ("a remote sensing image of a {}" if overhead else "a photo of a {}")
     rows = []
     for name in names:
-        prompt = template.replace("{}", as_words(name))
+        prompt = tidy(template).replace("{}", as_words(name))
         row = _cached(
             hub.snapshot(config.model), f"{prompt}, {descriptions[name]}" if name in descriptions else prompt, config
         )

@@ -33,7 +33,7 @@ def write_report(study: Study, folder: Path) -> dict[str, Any]:
                 figure.savefig(folder / f"{name}.{kind}")
                 files.append(f"{name}.{kind}")
             pictures[name] = _svg_url(figure)
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("fscil.report", "."), autoescape=True, trim_blocks=True)
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("fscil.report", "."), autoescape=True)
     texts["index.html"] = pages.get_template("page.html").render(
         study=study,
         variant=variant,

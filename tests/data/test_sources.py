@@ -133,6 +133,7 @@ def test_any_names_in_any_form(names, form):
         ("sep=;\nPath;Label\n", "{path};{label}\n;\n"),
         ("Tiles, week 12\n\nLABEL\tFile Name\n", "{label}\t{path}\n\n"),
         ('"path", "label",,\n', '"./{path}", "{label} ",,\n'),
+        ("path,label\n", "{path},{label}\0\u200b\n"),
         (",path,label\r", "7,{path},{label}\r"),
     ],
 )

@@ -81,10 +81,11 @@ def test_bf16_stays_close_to_fp32(config, colours, tmp_path):
 def test_compiling_gives_whole_graphs_and_the_same_model(config, colours, tmp_path, monkeypatch):
     """Traced as for a GPU, but without generating kernels."""
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
-    monkeypatch.setattr(torch._dynamo.config, "recompile_limit", 64)
+    torch.compiler.reset()
     config = override(
         config, {"protocol.sessions": 2, **({"method.views": 1} if config.method.name == "dem_sdc" else {})}
     )
     eager = run(config, colours, tmp_path / "eager")
-    compiled = run(override(config, {"engine.compile": True}), colours, tmp_path / "compiled")
+    with torch._dynamo.config.patch(recompile_limit=64):
+        compiled = run(override(config, {"engine.compile": True}), colours, tmp_path / "compiled")
     assert compiled[-1].model.parts == eager[-1].model.parts

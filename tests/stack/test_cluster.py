@@ -29,7 +29,7 @@ from ray._private.state import actors, state
 ray.init(log_to_driver=False)
 ranks = [a["Address"]["NodeID"] for a in actors().values() if a["ActorClassName"] == "RayTrainWorker"]
 from ray.core.generated.gcs_pb2 import TaskEvents
-tasks = [TaskEvents.FromString(e).task_info for e in state._get_global_state_accessor().get_task_events()]
+tasks = [TaskEvents.FromString(e).task_info for e in state._global_state_accessor.get_task_events()]
 print(json.dumps([ranks, [dict(t.required_resources) for t in tasks if "session_on_worker" in t.name]]))
 """
 

@@ -26,5 +26,5 @@ def test_a_store_of_format_1_opens_answers_as_it_did_and_learns_on(store, tmp_pa
 
 def test_its_decisions_hold(store):
     shutil.copytree(FIXTURE / "store", store)
-    status = fscil("status")
-    assert (status["withdrawn"], status["pending"]) == (["undone"], [])
+    status = fscil("learn", "--local")  # copying changed the inbox's file times, and no image
+    assert (status["version"], status["withdrawn"], status["pending"]) == (4, ["undone"], [])
