@@ -11,8 +11,9 @@ from fscil.data.tables import Images
 from fscil.engine import Engine
 from fscil.models.encoder import Encoder, View
 
-# Between photographs and aerial images, for a half turn; between photographs and writing, for a mirror image.
-_RECOGNISABLE = 0.35
+# On DINOv2-S, a half turn scores 0.13 on RESISC45, 0.26 on UC Merced (shadows) and 0.64 on CIFAR-100.
+_RECOGNISABLE = 0.4
+_FEWEST_IMAGES = 32  # with fewer, no view is recognisable, and turning photographs would do harm
 
 
 class Symmetry(nn.Module):
@@ -28,6 +29,8 @@ class Symmetry(nn.Module):
             return F.normalize(encoder.split(engine.embed(replace(encoder, views=(view,)), images, rows)).pooled, dim=1)
 
         def is_free(view: View) -> bool:
+            if len(rows) < _FEWEST_IMAGES:
+                return False
             score = recognisability(pooled(view) - pooled("upright"))
             log.debug("Recognisability of the view %s: %.2f", view, score)
             return score < _RECOGNISABLE
