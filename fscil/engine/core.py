@@ -36,7 +36,7 @@ class Engine:
         objective.eval()
 
     def fit(self, module: nn.Module, loss: Callable[[], Tensor], schedule: Schedule) -> None:
-        """Minimise `loss` over what trains in `module`, in evaluation mode and fp32. An epoch is one step."""
+        """Minimise `loss` over what trains in `module`, in fp32. An epoch is one step."""
         steps = step_count(schedule, 1)
         descent = Descent(module, schedule, steps)
         total = torch.zeros((), device=self.device.where)

@@ -43,10 +43,13 @@ class Sdc(Method):
             if not lesson.session:
                 self.confidence.fit(self.head(features), labels)
                 return
-            length = classifier.rows[: lesson.new.start].norm(dim=1).mean()
-            classifier.put(lesson.new, length * self.head.project(self.memory.means[lesson.new]))
+            # Projections share a large common part, which trained rows lack. With it, new rows would win every image.
+            directions = self.head.project(self.memory.means[lesson.new]) - self.head.project(remembered).mean(0)
+            classifier.put(lesson.new, classifier.rows[: lesson.new.start].norm(dim=1).mean() * F.normalize(directions))
+        self.head.dynamic.train()  # with fixed BatchNorm statistics, the paper's learning rate wrecks the old classes
         schedule = self.settings.incremental.schedule
         engine.fit(self.head, lambda: self.incremental_loss(features, labels, remembered), schedule)
+        self.head.dynamic.eval()
 
     def classify(self, features: Tensor) -> Tensor:
         return self.head(features[:, : self.backbone.width])

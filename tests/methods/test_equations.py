@@ -8,9 +8,11 @@ import torch
 import transformers
 
 from fscil.config import load_experiment
+from fscil.config.experiment import EngineSettings
 from fscil.config.methods import Backbone as BackboneSettings
 from fscil.config.methods import Projector, Semantics
-from fscil.methods import METHODS
+from fscil.engine import Engine
+from fscil.methods import METHODS, Lesson
 from fscil.methods.symmetry import recognisability
 from fscil.models.backbone import Backbone
 from fscil.models.projector import ProjectorHead
@@ -113,3 +115,17 @@ def test_a_view_is_recognisable_only_if_it_moves_images_alike():
     torch.manual_seed(0)
     noise = torch.randn(100, 64)
     assert abs(recognisability(noise)) < 0.15 and recognisability(noise + 2) > 0.9
+
+
+def test_new_rows_of_sdc_do_not_swallow_the_old_classes():
+    """As with a real backbone, all features share a large common part, to which the base's rows are blind."""
+    method = build(TINY, {"method.name": "sdc", "method.projector.depth": 1, "method.incremental.schedule.epochs": 0})
+    features = 3 + torch.eye(64)[:4] * 12
+    method.expand(0, 3)
+    method.memory.add(features[:3], torch.arange(3))
+    projected = method.head.project(features[:3])
+    method.head.classifier.put(slice(None), projected - projected.mean(0))
+    method.expand(1, 1)
+    method.embed = lambda *_: features[3:]
+    method.learn(Lesson(1, None, torch.tensor([3]), "abcd", 1, {}), Engine(EngineSettings()))
+    assert method.classify(features).argmax(1).tolist() == [0, 1, 2, 3]

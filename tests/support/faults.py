@@ -11,7 +11,10 @@ import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
+from functools import partial
 from unittest import mock
+
+import psutil
 
 import fscil
 from fscil.store.gc import collect
@@ -146,9 +149,15 @@ def disturb_service(store, home, faults, rng: random.Random, cluster=None):
     landed, environment = [], cluster.environment if cluster else None
     service = start_service(store, home, environment)
 
-    def sessions():
-        titles = ("ray::RayTrainWorker", "ray::WarmWorker")
-        return {process for title in titles for process in (cluster or service).family(title)}
+    def victims(fault):
+        if fault == "flow killed":  # Prefect starts a flow run in one of these two ways
+            return [*service.family("spawn_main"), *service.family("prefect.engine")]
+        workers = [
+            process
+            for title in ("ray::RayTrainWorker", "ray::WarmWorker")
+            for process in (cluster or service).family(title)
+        ]
+        return rng.sample(workers, min(1, len(workers)))
 
     def progress():
         opened = Store(store)
@@ -166,16 +175,16 @@ def disturb_service(store, home, faults, rng: random.Random, cluster=None):
             time.sleep(rng.uniform(0, 0.3))
             if finished(store):
                 break
-            if fault == "worker killed":
-                with suppress(IndexError):
-                    rng.choice(sorted(sessions(), key=lambda process: process.pid)).kill()
-            elif fault == "flow killed":
-                service.kill("prefect.")
+            if fault in ("worker killed", "flow killed"):
+                for process in wait_for(partial(victims, fault), 30):
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
             elif fault == "node killed":
                 cluster.replace_worker_node()
             else:
                 service.kill()
             struck = time.monotonic()
+            time.sleep(1)  # so that a write which was already on its way is not taken for recovery
             if fault == "service killed":
                 service = start_service(store, home, environment)
             await_progress()
