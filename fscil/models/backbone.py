@@ -31,7 +31,7 @@ class Backbone(nn.Module):
         self.blob: str | None = None
         self.unstored: bytes | None = None
         self.net: Any = net or _network(architecture.network, architecture.options)
-        self.width: int = getattr(self.net, "head_hidden_size", 0) or self.net.num_features
+        self.width: int = vars(self.net).get("head_hidden_size", self.net.num_features)
         self.takes_experts = vit.is_plain(self.net)
         self.register_buffer("mean", torch.tensor(architecture.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(architecture.std).view(3, 1, 1))
