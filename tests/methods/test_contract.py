@@ -28,6 +28,7 @@ def run(config, data, folder):
 
 def test_reloading_after_each_session_changes_nothing(config, colours, tmp_path, monkeypatch):
     config = config.for_base()  # the model that stays in memory keeps the settings it was built with
+    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "first"))  # features from other batches differ in the last bit
     reloaded = run(config, colours, tmp_path / "reloaded")
     assert reloaded[-1].metrics.accuracy > 70
 

@@ -58,7 +58,7 @@ def test_the_operators_four_commands(minio, colours, tmp_path):
 
 
 def test_the_schedule_finishes_the_work_through_kills(tmp_path):
-    calm, disturbed = (faults.prepare(str(tmp_path / name), epochs=40) for name in ("calm", "disturbed"))
+    calm, disturbed = (faults.prepare(str(tmp_path / name), epochs=80) for name in ("calm", "disturbed"))
     kills = ["worker killed", "service killed", "flow killed"]  # after the last, only the schedule starts a run
     landed = faults.disturb_service(disturbed, tmp_path / "prefect", kills, random.Random(0))
     assert [fault for fault, _ in landed] == kills
