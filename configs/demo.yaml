@@ -6,3 +6,4 @@ protocol:
   dataset: digits
   base_classes: 6
   ways: 2
+  max_train_images: 50

@@ -52,7 +52,18 @@ def prefect_api(port: int | None = None) -> Iterator[Callable[[], str]]:
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True)
         stack.callback(server.wait)
         stack.callback(server.kill)
+        stack.callback(_flush)
         yield lambda: _await(server, url, output)
+
+
+def _flush() -> None:
+    """Prefect sends logs and events in the background. What is left at exit, it would offer a dead server for minutes."""
+    if "prefect" in sys.modules:
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
+        for worker in (APILogWorker, EventsWorker):
+            worker.drain_all(timeout=5, at_exit=False)
 
 
 def _claim(port: int) -> int:

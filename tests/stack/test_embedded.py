@@ -22,6 +22,7 @@ def test_a_run_on_real_models_talks_only_to_loopback_and_leaves_no_process(store
     with Program("fscil", "run", "demo", *short, "--workers", 2, "--json", wrapper=trace) as run:
         result = run.json()
         wait_for(lambda: not run.family(), 15)
+        assert "Error" not in run.err  # such as logs that missed the server
     assert result["average_accuracy"] > 70 and [session["workers"] for session in result["sessions"]] == [2, 1, 1]
     addresses = set(re.findall(r'inet_(?:addr|pton)\((?:AF_INET6, )?"([^"]+)"', (tmp_path / "trace").read_text()))
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
