@@ -57,7 +57,7 @@ def prefect_api(port: int | None = None) -> Iterator[Callable[[], str]]:
 
 
 def _flush() -> None:
-    """Prefect sends logs and events in the background. What is left at exit, it would offer a dead server for minutes."""
+    """Prefect sends logs and events in the background. At exit it would offer them to a dead server for minutes."""
     if "prefect" in sys.modules:
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
