@@ -26,7 +26,7 @@ SMALL, BASE = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch16_224.augreg_i
 
 
 def _against_baselines(bench: Bench, data: Path, spec: Spec, *arguments: object, stock: bool = True) -> dict[str, Any]:
-    own = bench.fscil(data.name, "run", *arguments, "--data", data, "--local", "--json")
+    own = bench.fscil(f"own-{data.name}", "run", *arguments, "--data", data, "--local", "--json")
     found = {"seconds": own.seconds, "average_accuracy": own.json()["average_accuracy"]}
     for kind in ("plain", "stock") if stock and not bench.options.no_stock else ("plain",):
         other = python("-m", "benchmarks.baselines", kind, data, json.dumps(asdict(spec)))
@@ -41,7 +41,7 @@ def frozen(bench: Bench) -> dict[str, Any]:
     found = _against_baselines(
         bench, data, Spec(SMALL, 112, epochs=0), "quick", "--set=method.name=prototype", stock=False
     )
-    again = bench.fscil(data.name, "run", "quick-frozen", "--set=protocol.shots=1", "--data", data, "--local")
+    again = bench.fscil(f"own-{data.name}", "run", "quick-frozen", "--set=protocol.shots=1", "--data", data, "--local")
     return found | {"again_seconds": again.seconds}
 
 
