@@ -15,7 +15,7 @@ from fscil import switches
 # Those of `engine` and `runs` need neither Ray nor Prefect.
 ROWS = {
     "engine": ("throughput", "warm_session"),
-    "runs": ("frozen", "dem_vit", "papers", "scaling", "reading", "startup"),
+    "runs": ("frozen", "dem_vit", "papers", "precision", "scaling", "reading", "startup"),
     "streams": ("many_versions", "many_classes"),
     "interfaces": ("orchestration", "sweep", "promotion", "commands", "serving"),
     "faults": ("faults",),

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any
 
 from PIL import Image
@@ -66,6 +67,21 @@ def papers(bench: Bench) -> dict[str, Any]:
         }
     if not found:
         raise Unavailable("pass --ucm, --resisc45 or --cifar100")
+    return found
+
+
+def precision(bench: Bench) -> dict[str, Any]:
+    """Average accuracy in bf16 less that in fp32, seed by seed: with trained experts, and frozen."""
+    data, found = bench.images(21, 100), {}
+    for config in ("quick", "quick-frozen"):
+        command = ("run", config, "--data", data, "--local", "--json")
+        runs = {
+            kind: [bench.fscil(kind, *command, f"--set=engine.precision={kind}", f"--set=seed={n}") for n in range(5)]
+            for kind in ("bf16", "fp32")
+        }
+        scores = {kind: [run.json()["average_accuracy"] for run in timed] for kind, timed in runs.items()}
+        scores["difference"] = [fast - exact for fast, exact in zip(*scores.values(), strict=True)]
+        found[config] = {name: {"mean": mean(values), "spread": stdev(values)} for name, values in scores.items()}
     return found
 
 

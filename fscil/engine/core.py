@@ -88,7 +88,8 @@ class Engine:
         feed = PixelFeed(pixels, self.device, reused=False)
         run = self.device.compiled(encoder, job * len(encoder.views) // 3)  # a third of the cost of training
         outputs = []
-        for part in rows.split(self.device.images_per_pass(encoder.backbone.architecture.size, training=False)):
+        per_pass = self.device.images_per_pass(encoder.backbone.architecture.size, training=False)
+        for part in rows.split(max(1, per_pass // len(encoder.views))):
             with self.device.autocast():
                 outputs.append(run(feed[part]).clone())
             advance(len(part))

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
 from fscil.config.experiment import EngineSettings
 
 # Compiling takes about 45 s and saves about a tenth of a millisecond per ViT-B training image on an H200.
 _COMPILE_FROM_IMAGES = 400_000
+_CPU_PIXELS = 32 * 112**2
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,6 @@ class Device:
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
         return torch.autocast(self.where.type, torch.bfloat16, enabled=self.bf16)
 
-    def cast_frozen(self, module: nn.Module) -> None:
-        """Hold a frozen network's matrices in bf16, which autocast would otherwise convert at every step."""
-        for layer in module.modules():
-            if self.bf16 and isinstance(layer, nn.Linear | nn.Conv2d):
-                layer.to(torch.bfloat16)
-
     def compiled(self, module: Callable[..., Tensor], images: int, graphs: bool = True) -> Any:
         """`module` compiled whole, with CUDA graphs, if a job of that many images repays it."""
         worthwhile = self.is_gpu and images >= _COMPILE_FROM_IMAGES if self.compile is None else self.compile
@@ -63,9 +58,9 @@ class Device:
         """The most images to push through at once: an even number, at about 100 MB each to train at 224 px."""
         budget = 0.7 * torch.cuda.get_device_properties(self.where).total_memory if self.is_gpu else 2e9
         fitting = budget / (2000 * max(size, 64) ** 2 * (1 if self.bf16 else 2))
-        # For inference on a CPU, activations that stay in its caches are faster than large batches.
-        limit = 512 if self.is_gpu else 64
-        return max(2, int(fitting if training else min(fitting * (4 if self.is_gpu else 0.5), limit)) // 2 * 2)
+        if not training:  # on a CPU, activations that stay in its caches are faster than large batches
+            fitting = min(4 * fitting, 512) if self.is_gpu else _CPU_PIXELS / max(size, 64) ** 2
+        return max(2, int(fitting) // 2 * 2)
 
     def share(self, count: int) -> slice:
         """This worker's part of `count` items, cut between pairs."""

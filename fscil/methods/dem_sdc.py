@@ -23,9 +23,10 @@ from fscil.methods.symmetry import Symmetry
 from fscil.models.adapter import Adapter
 from fscil.models.backbone import Backbone
 from fscil.models.calibrated import CalibratedHead, text_score
-from fscil.models.discriminant import covariance_factor, cross_validated, ridge_weights
+from fscil.models.discriminant import covariance_factor, ridge_weights, variance_floor
 from fscil.models.encoder import Encoder
 from fscil.models.experts import ExpertLayer
+from fscil.models.folds import cross_validated
 from fscil.models.growing import Rows
 from fscil.models.memory import KEPT, MomentMemory, class_sums, rank_in_class
 from fscil.models.projector import ProjectorHead
@@ -181,7 +182,8 @@ class DemSdc(Method):
         """SDC's Eq. 6 with every class equally likely: half on kept vectors, half on draws around the class means."""
         memory, own = self.memory, self._own
         moments = memory.moments()
-        spread = covariance_factor(moments._replace(covariance=moments.covariance[:own, :own]), 1e-2)
+        covariance = moments.covariance[:own, :own]
+        spread = covariance_factor(covariance, variance_floor(covariance, 1e-2))
         chances, half = (1 / torch.bincount(memory.owners)[memory.owners]).cpu(), schedule.batch_size // 2
 
         def loss() -> Tensor:

@@ -11,7 +11,8 @@ from fscil.config.methods import RidgeConfig
 from fscil.engine import Engine
 from fscil.methods.base import Lesson, Method
 from fscil.models.backbone import Backbone
-from fscil.models.discriminant import cross_validated, mean_weights, ridge_weights
+from fscil.models.discriminant import mean_weights, ridge_weights
+from fscil.models.folds import cross_validated
 from fscil.models.growing import Rows
 from fscil.models.memory import MomentMemory, Moments
 

@@ -35,7 +35,7 @@ class Sdc(Method):
             classifier.put(slice(None), F.normalize(torch.randn(classifier.rows.shape), dim=1))
             course = lesson.course(self.config.backbone.size, self.settings.schedule, self.settings.augmentation)
             engine.train(Objective(self, self.base_loss), course)
-            self.backbone.freeze()
+            self.backbone.freeze(engine.device.bf16)
         features = self.embed(lesson.images, engine)[:, : self.backbone.width]
         remembered = self.memory.means[: lesson.new.start].clone()
         self.memory.add(features, labels)

@@ -66,11 +66,21 @@ class Backbone(nn.Module):
             raise FscilError(f"backbone.size must be a multiple of {patch} for {config.name}; it is {config.size}.")
         return cls(architecture, net)
 
-    def freeze(self) -> None:
-        """Fix the weights and their identity, before the engine rounds them to its precision."""
+    def freeze(self, bf16: bool) -> None:
+        """Fix the weights and their identity. What is stored keeps its full precision."""
         self.requires_grad_(False).eval()
         self.unstored = save({name: value.cpu().contiguous() for name, value in self.state_dict().items()})
         self.blob = f"{hashlib.sha256(self.unstored).hexdigest()}.safetensors"
+        if bf16:
+            self.narrow()
+
+    def narrow(self) -> None:
+        """Hold frozen weights in bf16, which autocast would otherwise convert at every step."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                layer.bfloat16()
+        if self.takes_experts:
+            self.net.blocks.bfloat16()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and self.blob is None)

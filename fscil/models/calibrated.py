@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from fscil.models.confidence import Confidence, balanced_loss
-from fscil.models.discriminant import covariance_factor, folds, whitened
+from fscil.models.discriminant import covariance_factor, variance_floor, whitened
+from fscil.models.folds import held_out, whitened_cosines
 from fscil.models.growing import Growing, Rows
 from fscil.models.memory import MomentMemory
 
@@ -36,8 +37,7 @@ class CalibratedHead(Growing):
         self.register_buffer("chosen", torch.zeros(3))  # shrinkage, boost, text weight
 
     def forward(self, visual: Tensor, text_scores: Tensor) -> Tensor:
-        unit = torch.nn.functional.normalize((visual - self.centre) @ self.whitener, dim=1)
-        return unit @ self.directions.T + self.chosen[2] * text_scores
+        return self._unit(visual) @ self.directions.T + self.chosen[2] * text_scores
 
     @property
     def lifts(self) -> Tensor:
@@ -46,35 +46,31 @@ class CalibratedHead(Growing):
 
     def fit(self, memory: MomentMemory, text: Rows, confidence: Confidence, tune: bool) -> None:
         """Tune the three settings if asked, then fit this head and `confidence`."""
-        held = list(folds(memory))
+        moments = memory.moments()
         chosen = (_SHRINKAGE, _BOOST, self._text_prior)
-        if held:
-            labels = torch.cat([fold.labels for fold in held])
-            counts = torch.cat([fold.moments.counts.expand(len(fold.labels), -1) for fold in held])
-            text_scores = text_score(text, torch.cat([fold.probes[:, memory.width :] for fold in held]))
+        if held := held_out(memory):
+            labels = torch.cat([memory.owners[mask] for mask in held])
+            counts = torch.cat([memory.counts(mask).expand(int(mask.sum()), -1) for mask in held])
+            text_scores = text_score(text, torch.cat([memory.kept[mask, memory.width :] for mask in held]))
             # Base classes alone say nothing about a balance with few-shot ones.
             tune = tune and bool((memory.rest.counts[labels] == 0).any())
-            trials = []
-            for shrinkage in _SHRINKAGES if tune else (_SHRINKAGE,):
-                cosines = []
-                for fold in held:
-                    space = fold.moments.means.mean(0), covariance_factor(fold.moments, shrinkage)
-                    cosines.append(
-                        whitened(fold.probes[:, : memory.width], *space) @ whitened(fold.moments.means, *space).T
-                    )
-                trials.append((*self._tune(torch.cat(cosines), counts, text_scores, labels, tune), shrinkage))
+            shrinkages = _SHRINKAGES if tune else (_SHRINKAGE,)
+            floors = [variance_floor(moments.covariance, shrinkage) for shrinkage in shrinkages]
+            trials = [
+                (*self._tune(cosines, counts, text_scores, labels, tune), shrinkage)
+                for cosines, shrinkage in zip(whitened_cosines(memory, floors), shrinkages, strict=True)
+            ]
             _, boost, text_weight, scores, shrinkage = min(trials, key=lambda trial: trial[0])
             chosen = (shrinkage, boost, text_weight)
             confidence.fit(scores, labels)
-        moments = memory.moments()
-        factor = covariance_factor(moments, chosen[0])
+        factor = covariance_factor(moments.covariance, variance_floor(moments.covariance, chosen[0]))
         self.chosen.copy_(torch.tensor(chosen))
         self.centre.copy_(moments.means.mean(0))
-        identity = torch.eye(len(factor), device=factor.device)
-        self.whitener.copy_(torch.linalg.solve_triangular(factor.T, identity, upper=True))
-        self.assign(
-            "directions", whitened(moments.means, self.centre, factor) * _lift(chosen[1], moments.counts)[:, None]
-        )
+        self.whitener.copy_(whitened(torch.eye(len(factor), device=factor.device), factor))
+        self.assign("directions", self._unit(moments.means) * _lift(chosen[1], moments.counts)[:, None])
+
+    def _unit(self, visual: Tensor) -> Tensor:
+        return torch.nn.functional.normalize((visual - self.centre) @ self.whitener, dim=1)
 
     def _tune(
         self, cosines: Tensor, counts: Tensor, text_scores: Tensor, labels: Tensor, tune: bool

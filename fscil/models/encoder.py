@@ -47,7 +47,8 @@ class Encoder:
     def __call__(self, pixels: Tensor) -> Tensor:
         """uint8 (n, side, side, 3) to (n, sum of widths)."""
         images = centre(to_unit(pixels), self.crop)
-        return torch.stack([self.features(_view(images, view)) for view in self.views]).mean(0)
+        views = torch.stack([_view(images, view) for view in self.views], 1)
+        return self.features(views.flatten(0, 1)).unflatten(0, (-1, len(self.views))).mean(1)
 
     def features(self, images: Tensor) -> Tensor:
         if not self.backbone.takes_experts:

@@ -31,14 +31,15 @@ class ExpertLayer(Growing):
 
     def weights(self, summary: Tensor) -> Tensor:
         """Eq. 2: (n, experts) from each image's class token."""
-        return F.linear(summary, self.router, self.router_bias).softmax(-1)
+        return F.linear(summary.float(), self.router, self.router_bias).softmax(-1)
 
     def forward(self, tokens: Tensor, summary: Tensor) -> Tensor:
         """Eq. 3 for (n, tokens, width). Weighing the narrow hidden units makes all experts one pair of products."""
-        hidden = F.relu(F.linear(tokens, self.down.flatten(0, 1), self.down_bias.flatten()))
-        weights = (self.scale * self.weights(summary)).to(hidden.dtype)
-        hidden = (hidden.unflatten(-1, self.down.shape[:2]) * weights[:, None, :, None]).flatten(-2)
-        return hidden @ self.up.flatten(0, 1) + (weights @ self.up_bias)[:, None]
+        down, down_bias, up = (rows.flatten(0, 1).to(tokens.dtype) for rows in (self.down, self.down_bias, self.up))
+        weights = self.scale * self.weights(summary)
+        hidden = F.relu(F.linear(tokens, down, down_bias)).unflatten(-1, self.down.shape[:2])
+        hidden = (hidden * weights.to(hidden.dtype)[:, None, :, None]).flatten(-2)
+        return hidden @ up + (weights @ self.up_bias).to(hidden.dtype)[:, None]
 
     def expand(self, session: int, growth: Growth) -> None:
         """Add an expert if `session` is due one, first making room for it at the cap, and set what trains."""

@@ -91,11 +91,15 @@ class MomentMemory(Growing):
         self.scatter += _scatter(features - self.rest.means[labels], 1 / totals[labels])
         self.scatter += _scatter(old_means - self.rest.means, old_counts / totals)
 
+    def counts(self, without: Tensor) -> Tensor:
+        """Images per class, less the kept vectors marked in `without`."""
+        return self.rest.counts + torch.bincount(self.owners[~without], minlength=self.classes)
+
     def moments(self, without: Tensor | None = None) -> Moments:
         """Of everything remembered, less the kept vectors marked in `without`."""
-        use = torch.ones_like(self.owners, dtype=torch.bool) if without is None else ~without
-        kept, owners, rest = self.kept[use, : self.width], self.owners[use], self.rest
-        counts = rest.counts + torch.bincount(owners, minlength=self.classes)
+        without = torch.zeros_like(self.unseen) if without is None else without
+        kept, owners, rest = self.kept[~without, : self.width], self.owners[~without], self.rest
+        counts = self.counts(without)
         divisor = counts.clamp(min=1)
         means = (rest.counts[:, None] * rest.means + class_sums(kept, owners, self.classes)) / divisor[:, None]
         large = rest.counts > 0

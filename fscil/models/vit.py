@@ -1,6 +1,7 @@
 """Run a timm Vision Transformer with experts and a semantic token, leaving its modules as they are."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -28,30 +29,40 @@ def encode(net: Any, images: Tensor, experts: Sequence[Any] = (), token: Tensor 
     if token is not None:  # DEM-ViT Eq. 13
         x = torch.cat([x[:, :1], token.expand(x.shape[0], 1, -1), x[:, 1:]], 1)
         prefix += 1
-    x = net.norm_pre(x)
-    reads_class_token = net.global_pool == "token"
-    depth = len(net.blocks)
-    middle = x
+    x = net.norm_pre(x).to(next(net.blocks.parameters()).dtype)
+    # Blocks held in bf16 need no autocast, which would widen every LayerNorm and narrow its result again.
+    with nullcontext() if x.dtype == torch.float32 else torch.autocast(x.device.type, enabled=False):
+        x, middle = _blocks(net, x, experts, prefix)
+    x = net.norm(x.float())
+    pooled = net.fc_norm(net.pool(x)).float()
+    middle = net.norm(middle[:, prefix:].float()).mean(1)
+    return Encoded(pooled, pooled if token is None else x[:, 1], middle)
+
+
+def _blocks(net: Any, x: Tensor, experts: Sequence[Any], prefix: int) -> tuple[Tensor, Tensor]:
+    """The tokens after the last block, and those three quarters of the way up."""
+    depth, middle = len(net.blocks), x
     for index, block in enumerate(net.blocks):
         if index == depth * 3 // 4:
             middle = x
         # Nothing reads the last block's patches, so it computes only the tokens in front of them.
-        rows = prefix if reads_class_token and index == depth - 1 else None
+        rows = prefix if net.global_pool == "token" and index == depth - 1 else None
         x = x[:, :rows] + block.ls1(_attend(block.attn, block.norm1(x), rows))  # Eq. 4
         update = block.ls2(block.mlp(block.norm2(x)))
         if experts and experts[index] is not None:
             update = update + experts[index](x, x[:, 0] if net.cls_token is not None else x.mean(1))
         x = x + update  # Eq. 6
-    x = net.norm(x)
-    pooled = net.fc_norm(net.pool(x)).float()
-    return Encoded(pooled, pooled if token is None else x[:, 1].float(), net.norm(middle[:, prefix:]).mean(1).float())
+    return x, middle
 
 
 def _attend(attention: Any, x: Tensor, rows: int | None) -> Tensor:
     """Self-attention's output for the first `rows` tokens, or for all."""
-    if rows is None:
-        return attention(x)
-    heads = attention.qkv(x).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
-    query, key = attention.q_norm(heads[0, :, :, :rows]), attention.k_norm(heads[1])
-    mixed = F.scaled_dot_product_attention(query.to(heads.dtype), key.to(heads.dtype), heads[2])
+    query, key, value = attention.qkv(x).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+    query, key = attention.q_norm(query[:, :, :rows]).to(value.dtype), attention.k_norm(key).to(value.dtype)
+    if x.is_cpu and value.dtype == torch.bfloat16:
+        # The CPU's fused kernel takes twice as long forward and up to seven times backward. Centring the keys changes no
+        # softmax, and keeps the scores small enough for bf16.
+        mixed = ((query * attention.scale) @ (key - key.mean(2, keepdim=True)).mT).softmax(-1) @ value
+    else:
+        mixed = F.scaled_dot_product_attention(query, key, value)
     return attention.proj(attention.norm(mixed.transpose(1, 2).flatten(2)))

@@ -31,8 +31,7 @@ def create(config: Experiment, device: Device) -> tuple[Method, int]:
     width = text_width(semantics) if semantics else 0
     backbones = [Backbone.create(backbone) for backbone in config.backbones]
     for backbone in () if kind.trains_backbone else backbones:
-        backbone.freeze()
-        device.cast_frozen(backbone)
+        backbone.freeze(device.bf16)
     return kind(config, backbones, width).to(device.where).eval(), width
 
 
@@ -74,7 +73,9 @@ def _backbone(architecture: Architecture, blob: str, blobs: Blobs, device: Devic
             backbone = Backbone(architecture)
         backbone.load_state_dict(load_file(blobs.fetch(blob)), assign=True)
         backbone.blob = blob
-        device.cast_frozen(backbone.requires_grad_(False).eval())
+        backbone.requires_grad_(False).eval()
+        if device.bf16:
+            backbone.narrow()
         _loaded[key] = backbone.to(device.where)
     _recent.append(backbone)
     return backbone

@@ -118,3 +118,26 @@ def test_experts_and_the_semantic_token_against_a_plain_transformer():
     torch.testing.assert_close(
         torch.stack([encoded.pooled, encoded.semantic], 1), net.norm(x)[:, :2], atol=1e-4, rtol=1e-4
     )
+
+
+def test_blocks_in_bf16_follow_fp32_forward_and_backward():
+    torch.manual_seed(0)
+    net, images = timm.create_model("test_vit", img_size=64, num_classes=0).eval(), torch.randn(4, 3, 64, 64)
+    layers, token = [random_layer(64, 2, seed) for seed in range(6)], torch.randn(64)
+    net.requires_grad_(False)
+    found = []
+    for dtype in (torch.float32, torch.bfloat16):
+        net.blocks.to(dtype)
+        encoded = torch.cat(vit.encode(net, images, layers, token), 1)
+        found.append((encoded, *torch.autograd.grad(encoded[:, ::2].sum(), layers[0].up)))
+    for exact, fast in zip(*found, strict=True):
+        assert (fast - exact).norm() < 0.05 * exact.norm()
+
+
+def test_attention_in_bf16_bears_a_large_common_part_in_queries_and_keys():
+    """DINOv2 has one, which must not use up the scores' few bits."""
+    torch.manual_seed(0)
+    attention, x = timm.layers.Attention(64, 1, qkv_bias=True).requires_grad_(False), torch.randn(4, 20, 64)
+    attention.qkv.bias[:128] += 4
+    exact = attention(x)
+    assert (vit._attend(attention.bfloat16(), x.bfloat16(), None) - exact).norm() < 0.05 * exact.norm()

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fscil.models.confidence import Confidence
-from fscil.models.discriminant import folds, ridge_weights
+from fscil.models.discriminant import ridge_weights
+from fscil.models.folds import folds, whitened_cosines
 from fscil.models.memory import KEPT, MomentMemory, PrototypeMemory
 
 
@@ -77,3 +78,16 @@ def test_confidence_recovers_the_true_scale_and_flags_one_in_twenty():
     confidence.fit(scores, torch.multinomial((25 * scores).softmax(1), 1)[:, 0])
     assert float(confidence.scale) == pytest.approx(25, rel=0.1)
     assert float((scores.amax(1) < confidence.threshold).float().mean()) == pytest.approx(0.05, abs=0.002)
+
+
+@given(st.lists(st.integers(1, 30), min_size=2, max_size=4), st.sampled_from([6, 128]), st.integers(0, 99))
+def test_whitened_cosines_equal_each_folds_own_inverse(sizes, width, seed):
+    """At the greater width they come from a condensed memory."""
+    memory, floor = remembered(*draw([*sizes, 4], seed, width)), 0.3
+    expected = []
+    for probes, _, moments in folds(memory):
+        deviations = torch.cat([probes, moments.means]) - moments.means.mean(0)
+        products = deviations @ torch.linalg.inv(moments.covariance + floor * torch.eye(width)) @ deviations.T
+        lengths = products.diagonal().sqrt()
+        expected.append((products / lengths / lengths[:, None])[: len(probes), len(probes) :])
+    torch.testing.assert_close(whitened_cosines(memory, [floor])[0], torch.cat(expected), atol=2e-4, rtol=0)
