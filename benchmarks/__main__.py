@@ -12,10 +12,11 @@ from pathlib import Path
 from benchmarks.harness import Bench, Unavailable
 from fscil import switches
 
-# Those of `engine` and `runs` need neither Ray nor Prefect.
+# Those of `engine`, `runs` and `reading` need neither Ray nor Prefect.
 ROWS = {
     "engine": ("throughput", "warm_session"),
-    "runs": ("frozen", "dem_vit", "papers", "precision", "scaling", "reading", "startup"),
+    "runs": ("frozen", "dem_vit", "papers", "precision", "scaling", "startup"),
+    "reading": ("reading",),
     "streams": ("many_versions", "many_classes"),
     "interfaces": ("orchestration", "sweep", "promotion", "commands", "serving"),
     "faults": ("faults",),

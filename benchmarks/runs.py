@@ -1,10 +1,6 @@
 """Whole commands with `--local`, from files to the table, imports and warm-up included."""
 
-import io
 import json
-import shutil
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from statistics import mean, stdev
@@ -14,14 +10,6 @@ from PIL import Image
 
 from benchmarks.baselines import Spec
 from benchmarks.harness import Bench, Unavailable, python, seconds
-from fscil import switches
-from fscil.data.collection import Collection
-from fscil.data.sources import Source
-from fscil.data.tables import store_images
-from fscil.data.threads import CORES
-from fscil.records import Imagery
-from fscil.store.blobs import writing
-from fscil.store.objects import Store
 
 SMALL, BASE = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch16_224.augreg_in21k"
 
@@ -113,44 +101,6 @@ def scaling(bench: Bench) -> dict[str, Any]:
             "peak_megabytes": [p.peak_megabytes for p in predictions],
         },
     }
-
-
-def reading(bench: Bench) -> dict[str, Any]:
-    """List, read, hash, decode, resize and store, beside Pillow decoding and resizing from memory on all cores."""
-    data = bench.images(21, 100)
-    contents = [path.read_bytes() for path in data.glob("*/*")]
-
-    def decode(content: bytes) -> object:
-        return Image.open(io.BytesIO(content)).resize((224, 224), Image.Resampling.BILINEAR).tobytes()
-
-    def ingest(source: str, store: str) -> None:
-        shutil.rmtree(bench.folder / "cache", ignore_errors=True)
-        with writing(Store(store)) as blobs, ExitStack() as stack:
-            opened = Source(source, stack)
-            collection = Collection(opened, opened.labelled(), stack)
-            store_images(blobs, collection, collection.samples, Imagery(side=224))
-
-    with ThreadPoolExecutor(CORES) as pool:
-        decoder = seconds(lambda: sum(map(len, pool.map(decode, contents))), 3)
-    stores = iter(range(99))
-    found = {"decoder_images_per_second": len(contents) / decoder}
-    found["share_from_disk"] = decoder / seconds(lambda: ingest(str(data), f"{bench.folder}/{next(stores)}"), 3)
-    if shutil.which("minio"):
-        from tests.support.services import Minio
-
-        server = Minio(bench.folder)
-        with switches.environment(server.environment), ExitStack() as stack:
-            stack.callback(server.stop)
-            bucket = Store(server.bucket())
-            bucket.fs.pipe(
-                {bucket.path(f"files/{path.relative_to(data)}"): path.read_bytes() for path in data.glob("*/*")},
-                batch_size=16,
-            )
-            bucket.upload("all.zip", Path(shutil.make_archive(str(bench.folder / "all"), "zip", data)))
-            for name in ("files", "all.zip"):
-                took = seconds(lambda name=name: ingest(f"{bucket.url}/{name}", f"{bucket.url}/{next(stores)}"))
-                found[f"share_from_minio_{name.rpartition('.')[2]}"] = decoder / took
-    return found
 
 
 def startup(bench: Bench) -> dict[str, Any]:

@@ -87,7 +87,7 @@ def many_classes(bench: Bench) -> dict[str, Any]:
             method.expand(session + 1, 2)
             method.remember(features, labels, slice(2 * session, None), engine)
             with writing(store) as blobs:
-                return set(state.save(method, blobs).values())
+                return set(state.save(method, blobs, engine.device).values())
 
         saved: set[str] = set()
         took = seconds(lambda saved=saved, learn=learn: saved.update(learn()))

@@ -11,6 +11,7 @@ from fscil.errors import FscilError
 # Without these, s3fs hides other clients' keys and takes minutes to give up on a dead server.
 _S3 = {
     "use_listings_cache": False,
+    "max_concurrency": 1,  # else each read asks for the size first, which doubles the requests
     "config_kwargs": {"connect_timeout": 5, "retries": {"max_attempts": 1}, "max_pool_connections": 32},
 }
 
@@ -34,6 +35,11 @@ def filesystem(url: str) -> tuple[Any, str]:
     except (ImportError, ValueError) as error:
         raise FscilError(f"Cannot open {redact(url)}: {error}") from error
     return fs, path.rstrip("/")
+
+
+def in_parallel(fs: Any) -> dict[str, int]:
+    """Options with which `get_file` and `put_file` move the parts of a large file side by side."""
+    return {"max_concurrency": 10} if "s3" in fs.protocol else {}
 
 
 def redact(text: str) -> str:

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that the light ones start at once."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -29,6 +31,10 @@ for command in (
 
 def main() -> None:
     show_messages()
+    # torch and timm make a million lasting objects. Looking them over for cycles would take 0.4 s as they are
+    # imported, and 0.7 s at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # class names come in any script, whatever the locale
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C

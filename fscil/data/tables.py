@@ -1,24 +1,20 @@
-"""Stored images: Parquet blobs of the original files, and their decoded pixels in the local cache."""
+"""Stored images: Parquet blobs of the original files."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fscil.cache import cache_folder, machine_lock, staged
-from fscil.console import progress
 from fscil.data.collection import Collection, Sample
-from fscil.data.imagery import Pixels, decode
-from fscil.data.threads import threaded
+from fscil.data.imagery import Pixels
+from fscil.data.pixel_cache import cache_pixels, cached_pixels, undecodable
 from fscil.errors import BadInput
-from fscil.hashing import digest
 from fscil.records import Imagery
 from fscil.store.blobs import Blobs
-from fscil.version import VERSION
 
 _ROW_GROUP_BYTES = 32 << 20
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -55,17 +51,20 @@ def store_images(blobs: Blobs, collection: Collection, samples: Sequence[Sample]
     if not samples:
         return None
     samples = sorted(samples, key=lambda sample: (sample.label, sample.id))
-    blob = blobs.put(".parquet", partial(write_table, collection, samples))
-    files = ((sample.path, collection.read(sample)) for sample in samples)
-    collection.faults.extend(_cache_pixels(blob, files, len(samples), imagery))
-    return blob
+    with ThreadPoolExecutor(1) as beside:
+        blob = beside.submit(blobs.put, ".parquet", partial(write_table, collection, samples))
+        ids = [sample.id for sample in samples]
+        collection.faults.extend(cache_pixels(ids, _files(collection, samples), imagery))
+        return blob.result()
 
 
 def check_images(collection: Collection, samples: Sequence[Sample], imagery: Imagery) -> None:
     """Add unreadable `samples` to the collection's faults, without keeping pixels."""
-    files = ((sample.path, collection.read(sample)) for sample in samples)
-    for _ in _decoded(files, len(samples), imagery, collection.faults):
-        pass
+    collection.faults.extend(undecodable(_files(collection, samples), len(samples), imagery))
+
+
+def _files(collection: Collection, samples: Sequence[Sample]) -> Iterator[tuple[str, bytes]]:
+    return ((sample.path, collection.read(sample)) for sample in samples)
 
 
 class Images:
@@ -87,49 +86,10 @@ class Images:
     @cached_property
     def pixels(self) -> Pixels:
         """(images, side, side, 3)."""
-        if faults := _cache_pixels(self.blob, self._files(), len(self), self.imagery):
+        if faults := cache_pixels(self.ids, self._files(), self.imagery):
             raise BadInput.listing(faults)
-        return np.load(_pixel_file(self.blob, self.imagery), mmap_mode="r")
+        return cached_pixels(self.ids, self.imagery)
 
     def _files(self) -> Iterator[tuple[str, bytes]]:
         for batch in pq.ParquetFile(self._path).iter_batches(batch_size=64, columns=["id", "image"]):
             yield from zip(batch["id"].to_pylist(), batch["image"].field("bytes").to_pylist(), strict=True)
-
-
-def _pixel_file(blob: str, imagery: Imagery) -> Path:
-    return cache_folder("pixels") / f"{digest(VERSION, blob, imagery.model_dump())}.npy"
-
-
-def _cache_pixels(blob: str, files: Iterable[tuple[str, bytes]], count: int, imagery: Imagery) -> list[str]:
-    target = _pixel_file(blob, imagery)
-    faults: list[str] = []
-    with machine_lock(target.name):
-        if target.exists():
-            return faults
-        try:
-            with staged(target) as draft, draft.open("wb") as file:
-                shape = (count, imagery.side, imagery.side, 3)
-                np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
-                for pixels in _decoded(files, count, imagery, faults):
-                    file.write(pixels.tobytes())
-                if faults:
-                    raise BadInput
-        except BadInput:
-            pass
-    return faults
-
-
-def _decoded(files: Iterable[tuple[str, bytes]], count: int, imagery: Imagery, faults: list[str]) -> Iterator[Pixels]:
-    def attempt(file: tuple[str, bytes]) -> Pixels | str:
-        try:
-            return decode(file[1], imagery)
-        except BadInput as error:
-            return f"{file[0]} {error}."
-
-    with progress("decode", count) as advance:
-        for result in threaded(attempt, files):
-            if isinstance(result, str):
-                faults.append(result)
-            else:
-                yield result
-            advance(1)

@@ -60,8 +60,8 @@ def _attend(attention: Any, x: Tensor, rows: int | None) -> Tensor:
     query, key, value = attention.qkv(x).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4).unbind()
     query, key = attention.q_norm(query[:, :, :rows]).to(value.dtype), attention.k_norm(key).to(value.dtype)
     if x.is_cpu and value.dtype == torch.bfloat16:
-        # The CPU's fused kernel takes twice as long forward and up to seven times backward. Centring the keys changes no
-        # softmax, and keeps the scores small enough for bf16.
+        # The CPU's fused kernel takes twice as long forward and up to seven times backward. Centring the keys
+        # changes no softmax, and keeps the scores small enough for bf16.
         mixed = ((query * attention.scale) @ (key - key.mean(2, keepdim=True)).mT).softmax(-1) @ value
     else:
         mixed = F.scaled_dot_product_attention(query, key, value)

@@ -62,7 +62,7 @@ def run_session(job: Job) -> Commit | None:
         imagery=batch.imagery,
         backbones=tuple(part.architecture for part in method.children() if isinstance(part, Backbone)),
         text_width=text_width,
-        parts=state.save(method, blobs),
+        parts=state.save(method, blobs, engine.device),
         seen=extend_seen(blobs, parent.seen if parent else (), [*taught, *(held_out[-1:] if batch.test else ())]),
         tests=tests,
         answers=blobs.put(".parquet", partial(pq.write_table, answers)) if tests else None,

@@ -2,8 +2,6 @@
 
 import weakref
 from collections import deque
-from functools import partial
-from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
@@ -15,12 +13,12 @@ from fscil.methods import METHODS, Method
 from fscil.models.backbone import Backbone
 from fscil.models.text import text_width
 from fscil.records import Architecture, Model
-from fscil.store.blobs import Blobs
+from fscil.store.blobs import Blobs, blob_name
 
 _BACKBONE_PARTS = ("backbone", "companion")
 
 # Backbones never change, so a process shares each among its models, and keeps the last two for the next session.
-_loaded: weakref.WeakValueDictionary[tuple[str, str, str], Backbone] = weakref.WeakValueDictionary()
+_loaded: weakref.WeakValueDictionary[tuple[object, ...], Backbone] = weakref.WeakValueDictionary()
 _recent: deque[Backbone] = deque(maxlen=2)
 
 
@@ -47,23 +45,24 @@ def restore(config: Experiment, model: Model, blobs: Blobs, device: Device) -> M
     return method.to(device.where).eval()
 
 
-def save(method: Method, blobs: Blobs) -> dict[str, str]:
+def save(method: Method, blobs: Blobs, device: Device) -> dict[str, str]:
     """One blob per part, so that a part that did not change is stored once."""
-    parts = {}
+    parts, contents = {}, {}
     for name, part in method.named_children():
-        if not isinstance(part, Backbone):
-            state = {key: value.cpu().contiguous() for key, value in part.state_dict().items()}
-            parts[name] = blobs.put(".safetensors", partial(Path.write_bytes, data=serialise(state)))
-        elif part.unstored:
-            parts[name] = blobs.put(".safetensors", partial(Path.write_bytes, data=part.unstored))
+        if isinstance(part, Backbone):
+            parts[name], data, part.unstored = str(part.blob), part.unstored, None
+            _share(part, device)
         else:
-            parts[name] = str(part.blob)
+            data = serialise({key: value.cpu().contiguous() for key, value in part.state_dict().items()})
+            parts[name] = blob_name(data, ".safetensors")
+        if data:
+            contents[parts[name]] = data
+    blobs.put_bytes(contents)
     return parts
 
 
 def _backbone(architecture: Architecture, blob: str, blobs: Blobs, device: Device) -> Backbone:
-    key = (blob, architecture.model_dump_json(), f"{device.where} {device.bf16}")
-    backbone = _loaded.get(key)
+    backbone = _loaded.get((blob, architecture.model_dump_json(), device.where, device.bf16))
     if backbone is None:
         # Drawing weights only to overwrite them takes a second for a ViT-B; on the meta device, no time. A network
         # with buffers that it does not save has to be built for real.
@@ -76,6 +75,11 @@ def _backbone(architecture: Architecture, blob: str, blobs: Blobs, device: Devic
         backbone.requires_grad_(False).eval()
         if device.bf16:
             backbone.narrow()
-        _loaded[key] = backbone.to(device.where)
-    _recent.append(backbone)
+    return _share(backbone.to(device.where), device)
+
+
+def _share(backbone: Backbone, device: Device) -> Backbone:
+    _loaded[backbone.blob, backbone.architecture.model_dump_json(), device.where, device.bf16] = backbone
+    if backbone not in _recent:
+        _recent.append(backbone)
     return backbone

@@ -4,9 +4,10 @@ import hashlib
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 
 from fscil.cache import cache_folder, staged
@@ -14,6 +15,9 @@ from fscil.errors import Corrupt, Outage
 from fscil.store.objects import Store
 
 COLLECTOR_TIMEOUT = 30.0
+
+# A process hashes a file again only once its inode, size or change time differs.
+_checksums: dict[Path, tuple[tuple[int, ...], str]] = {}
 
 
 class Blobs:
@@ -29,22 +33,20 @@ class Blobs:
 
     def fetch(self, name: str) -> Path:
         """A local file whose content matches `name`."""
+        path = self._local_path(name)
         if self.store.local:
-            path = Path(self.store.path(f"blobs/{name}"))
             self._check(name, path)
-            return path
-        path = cache_folder("blobs") / name
-        if not _matches(name, path):
+        elif not _matches(name, path):
             with staged(path) as draft:
                 self.check_stored(name, draft)
+            _vouch(name, path)
         return path
 
     def check_stored(self, name: str, scratch: Path) -> None:
-        """Check the store's own copy, whatever the cache holds. A remote one is downloaded to `scratch`."""
-        if self.store.local:
-            self.fetch(name)
-        else:
-            self._check(name, scratch if self.store.download(f"blobs/{name}", scratch) else None)
+        """Read the store's own copy through, whatever is known of it. A remote one is downloaded to `scratch`."""
+        path = self._local_path(name) if self.store.local else scratch
+        _checksums.pop(path, None)
+        self._check(name, path if self.store.local or self.store.download(f"blobs/{name}", path) else None)
 
     def put(self, suffix: str, write: Callable[[Path], object]) -> str:
         """Store the file that `write` makes, unless the store has it, and return its name."""
@@ -53,13 +55,35 @@ class Blobs:
             write(draft)
             name = _sha256(draft) + suffix
             self.pin([name])
-            key = f"blobs/{name}"
-            intact = _matches(name, Path(self.store.path(key))) if self.store.local else self.store.exists(key)
-            if not intact:
-                self.store.upload(key, draft)
-            if not self.store.local:
-                draft.replace(cache_folder("blobs") / name)
+            self._keep(name, partial(self.store.upload, file=draft), draft.replace)
         return name
+
+    def put_bytes(self, contents: Mapping[str, bytes]) -> None:
+        """Store several blobs at once, each under the name that `blob_name` gave it."""
+
+        def keep(name: str) -> None:
+            def cache(path: Path) -> None:
+                with staged(path) as draft:
+                    draft.write_bytes(contents[name])
+
+            self._keep(name, partial(self.store.write, data=contents[name]), cache)
+
+        self.pin(contents)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(keep, contents))
+
+    def _keep(self, name: str, send: Callable[[str], object], cache: Callable[[Path], object]) -> None:
+        key, path = f"blobs/{name}", self._local_path(name)
+        at_hand = _matches(name, path)
+        if not (at_hand if self.store.local else self.store.exists(key)):
+            send(key)
+        if not at_hand:
+            if not self.store.local:
+                cache(path)
+            _vouch(name, path)
+
+    def _local_path(self, name: str) -> Path:
+        return Path(self.store.path(f"blobs/{name}")) if self.store.local else cache_folder("blobs") / name
 
     def pin(self, names: Iterable[str]) -> None:
         assert self.writer, "only a writer pins"
@@ -99,17 +123,29 @@ def writing(store: Store) -> Iterator[Blobs]:
                     store.delete(f"pins/{name}")
 
 
+def blob_name(data: bytes, suffix: str) -> str:
+    return hashlib.sha256(data).hexdigest() + suffix
+
+
 def _matches(name: str, path: Path) -> bool:
     try:
-        stat = path.stat()
+        state = _state(path)
     except FileNotFoundError:
         return False
-    return _remembered_sha256(path, stat.st_ino, stat.st_size, stat.st_ctime_ns) == name.partition(".")[0]
+    if _checksums.get(path, (None,))[0] != state:
+        _checksums[path] = state, _sha256(path)
+    return _checksums[path][1] == name.partition(".")[0]
 
 
-@lru_cache(maxsize=4096)
-def _remembered_sha256(path: Path, *_state: int) -> str:
-    return _sha256(path)
+def _vouch(name: str, path: Path) -> None:
+    """For a file just written from checked content. Another process may already have trimmed it from the cache."""
+    with suppress(FileNotFoundError):
+        _checksums[path] = _state(path), name.partition(".")[0]
+
+
+def _state(path: Path) -> tuple[int, ...]:
+    stat = path.stat()
+    return stat.st_ino, stat.st_size, stat.st_ctime_ns
 
 
 def _sha256(path: Path) -> str:

@@ -5,12 +5,13 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fscil.cache import staged
 from fscil.errors import FscilError, Outage
-from fscil.urls import absolute, filesystem, is_local, redact, refuse_credentials
+from fscil.urls import absolute, filesystem, in_parallel, is_local, redact, refuse_credentials
 
 
 class Store:
@@ -54,11 +55,11 @@ class Store:
         self._put(key, lambda draft: draft.write_bytes(data), lambda path: self.fs.pipe_file(path, data))
 
     def upload(self, key: str, file: Path) -> None:
-        self._put(key, lambda draft: shutil.copyfile(file, draft), lambda path: self.fs.put_file(str(file), path))
+        self._put(key, partial(shutil.copyfile, file), partial(self.fs.put_file, str(file), **in_parallel(self.fs)))
 
     def download(self, key: str, file: Path) -> bool:
         with self._guard(), suppress(FileNotFoundError):
-            self.fs.get_file(self.path(key), str(file))
+            self.fs.get_file(self.path(key), str(file), **in_parallel(self.fs))
             return True
         return False
 

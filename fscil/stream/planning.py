@@ -92,7 +92,7 @@ def _check_unused(dataset: Dataset, used: set[str], imagery: Imagery) -> None:
     marker = cache_folder("checked") / digest(sorted(sample.id for sample in dataset.samples), imagery.model_dump())
     if not marker.exists():
         unused = [sample for sample in dataset.samples if sample.id not in used]
-        check_images(dataset.collection, unused, imagery.model_copy(update={"side": 1}))
+        check_images(dataset.collection, unused, imagery)
         if not dataset.collection.faults:
             marker.touch()
 

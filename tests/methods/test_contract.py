@@ -34,7 +34,7 @@ def test_reloading_after_each_session_changes_nothing(config, colours, tmp_path,
 
     kept, save = [], state.save
     monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(state, "save", lambda method, blobs: kept.append(method) or save(method, blobs))
+    monkeypatch.setattr(state, "save", lambda method, *rest: kept.append(method) or save(method, *rest))
     monkeypatch.setattr(state, "restore", lambda *_: kept[-1])
     uninterrupted = run(config, colours, tmp_path / "uninterrupted")
     assert [commit.model for commit in uninterrupted] == [commit.model for commit in reloaded]

@@ -1,0 +1,69 @@
+"""Decode images on all cores, into a file in this machine's cache."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from fscil.cache import cache_folder, machine_lock, staged
+from fscil.console import progress
+from fscil.data.imagery import Pixels, decode
+from fscil.data.threads import threaded
+from fscil.errors import BadInput
+from fscil.hashing import digest
+from fscil.records import Imagery
+from fscil.version import VERSION
+
+Files = Iterable[tuple[str, bytes]]  # a name for messages, and the content
+
+
+def cache_pixels(ids: Sequence[str], files: Files, imagery: Imagery) -> list[str]:
+    """Decode `files` unless the cache has these `ids`. Returns the faults; with any, nothing is kept."""
+    target = _path(ids, imagery)
+    faults: list[str] = []
+    with machine_lock(target.name), suppress(BadInput):
+        if not target.exists():
+            with staged(target) as draft, draft.open("wb") as file:
+                file.truncate(len(ids) * imagery.side**2 * 3)
+
+                def write(row: int, pixels: Pixels) -> None:
+                    # Not a mapped write, which a full disk would answer with a signal instead of an error.
+                    data, end = pixels.data.cast("B"), (row + 1) * pixels.nbytes
+                    while data:
+                        data = data[os.pwrite(file.fileno(), data, end - len(data)) :]
+
+                if faults := _decode_each(files, len(ids), imagery, write):
+                    raise BadInput
+    return faults
+
+
+def cached_pixels(ids: Sequence[str], imagery: Imagery) -> Pixels:
+    return np.memmap(_path(ids, imagery), np.uint8, "r", shape=(len(ids), imagery.side, imagery.side, 3))
+
+
+def undecodable(files: Files, count: int, imagery: Imagery) -> list[str]:
+    """The faults that `cache_pixels` would find."""
+    return _decode_each(files, count, imagery.model_copy(update={"side": 1}), lambda *_: None)
+
+
+def _path(ids: Sequence[str], imagery: Imagery) -> Path:
+    return cache_folder("pixels") / f"{digest(VERSION, ids, imagery.model_dump())}.rgb"
+
+
+def _decode_each(files: Files, count: int, imagery: Imagery, take: Callable[[int, Pixels], None]) -> list[str]:
+    def attempt(numbered: tuple[int, tuple[str, bytes]]) -> str | None:
+        row, (name, data) = numbered
+        try:
+            take(row, decode(data, imagery))
+        except BadInput as error:
+            return f"{name} {error}."
+        return None
+
+    faults = []
+    with progress("decode", count) as advance:
+        for fault in threaded(attempt, enumerate(files)):
+            faults += [fault] if fault else []
+            advance(1)
+    return faults
