@@ -1,6 +1,9 @@
 """The state of an unfinished training run, kept in the store so that any machine can go on from it."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import torch
 from safetensors.torch import load, save
@@ -15,18 +18,33 @@ class Checkpoint:
     def __init__(self, store: Store, key: str) -> None:
         self._store, self._key = store, f"checkpoints/{key}.safetensors"
 
-    def save(self, epoch: int, module: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        tensors = {f"module/{name}": value for name, value in _changing(module).items()}
-        for index, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"{index}/{name}": value for name, value in state.items()}
-        tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-        self._store.write(self._key, save({**tensors, "epoch/": torch.tensor(epoch)}))
-
     def read(self) -> bytes | None:
         return self._store.read(self._key)
 
-    def discard(self) -> None:
-        self._store.delete(self._key)
+    @contextmanager
+    def saving(self, module: nn.Module, optimizer: torch.optim.Optimizer) -> Iterator[Callable[[int], None]]:
+        """Yield a function to call with the number of finished epochs. Training goes on while the store is written to;
+        of the epochs that end meanwhile, only the newest is written next."""
+        writes: list[Future[None]] = []
+
+        def save_epoch(epoch: int) -> None:
+            for write in [write for write in writes if write.cancel() or write.done()]:
+                writes.remove(write)
+                if not write.cancelled():
+                    write.result()
+            tensors = {f"module/{name}": value for name, value in _changing(module).items()}
+            for index, state in optimizer.state_dict()["state"].items():
+                tensors |= {f"{index}/{name}": value for name, value in state.items()}
+            copies = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
+            writes.append(writer.submit(self._write, {**copies, "epoch/": torch.tensor(epoch)}))
+
+        with ThreadPoolExecutor(1) as writer:
+            yield save_epoch
+        for write in writes:
+            write.result()
+
+    def _write(self, tensors: dict[str, Tensor]) -> None:
+        self._store.write(self._key, save(tensors))
 
 
 def resume(data: bytes, module: nn.Module, optimizer: torch.optim.Optimizer) -> int:

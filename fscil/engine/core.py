@@ -89,8 +89,9 @@ class Engine:
         run = self.device.compiled(encoder, job * len(encoder.views) // 3)  # a third of the cost of training
         outputs = []
         per_pass = self.device.images_per_pass(encoder.backbone.architecture.size, training=False)
-        for part in rows.split(max(1, per_pass // len(encoder.views))):
-            with self.device.autocast():
-                outputs.append(run(feed[part]).clone())
+        full = max(1, per_pass // len(encoder.views))
+        for part in rows.split(full):
+            with self.device.autocast():  # a shorter last part is not worth compiling again
+                outputs.append((run if len(part) == full else encoder)(feed[part]).clone())
             advance(len(part))
         return torch.cat(outputs)

@@ -23,8 +23,11 @@ class PixelFeed:
     def __getitem__(self, rows: Tensor) -> Tensor:
         if self._resident is not None:
             return self._resident[self.send(rows)]
-        return self.send(torch.from_numpy(np.asarray(self._pixels[rows.numpy()])))
+        # Straight into pinned memory: a second copy would take as long as the GPU does to embed the batch.
+        batch = torch.empty((len(rows), *self._pixels.shape[1:]), dtype=torch.uint8, pin_memory=self._device.is_gpu)
+        np.take(self._pixels, rows.numpy(), 0, batch.numpy(), "clip")  # any other mode buffers
+        return self.send(batch)
 
     def send(self, values: Tensor) -> Tensor:
         """Copy to the device without waiting for it, so that the next batch is read while it computes."""
-        return values.pin_memory().to(self._device.where, non_blocking=True) if self._device.is_gpu else values
+        return (values.pin_memory() if self._device.is_gpu else values).to(self._device.where, non_blocking=True)

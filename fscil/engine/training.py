@@ -56,7 +56,8 @@ def train(objective: nn.Module, course: Course, device: Device, seed: int, check
     run = device.compiled(wrapped, (steps - first * per_epoch) * batch_size // device.workers, graphs)
     feed = PixelFeed(course.pixels, device, reused=steps > per_epoch)
     total = torch.zeros((), device=device.where)
-    with progress("train", steps - min(steps, first * per_epoch)) as advance:
+    saving = checkpoint.saving(objective, descent.optimizer) if checkpoint and device.rank == 0 else nullcontext()
+    with progress("train", steps - min(steps, first * per_epoch)) as advance, saving as save:
         for step, rows, draws in _batches(course, seed, first, per_epoch, steps):
             passes = list(_passes(len(rows), device, per_pass))
             for index, (part, weight) in enumerate(passes):
@@ -72,8 +73,8 @@ def train(objective: nn.Module, course: Course, device: Device, seed: int, check
             if ends_epoch or step % _CHECK_EVERY == 0:
                 descent.require_finite(device.total(total), step)
                 total.zero_()
-            if checkpoint and ends_epoch and device.rank == 0:
-                checkpoint.save(step // per_epoch + 1, objective, descent.optimizer)
+            if save and ends_epoch:
+                save(step // per_epoch + 1)
             advance(1)
     if device.workers > 1:  # BatchNorm's statistics are each rank's own; all go on with those of rank 0
         for buffer in objective.buffers():

@@ -1,6 +1,7 @@
 """A close look at one run's last model: its mistakes, its features and its routing."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,11 +92,14 @@ class Detail:
             for layer in layers.values()
         ]
         use: dict[str, NDArray[Any]] = {}
+        features, sampled = self._features(self._method), self.labels[self._sample.numpy()]
+        routed = [replace(encoder, views=("upright",)) for encoder in self._method.encoders() if encoder.adapter]
         for label in np.unique(self.labels) if layers else ():
             pixels = np.stack([self._pixels(row) for row in np.flatnonzero(self.labels == label)[:_ROUTED_PER_CLASS]])
             seen.clear()
-            rows = torch.arange(len(pixels))
-            self._method.classify(torch.cat([self._engine.encode(e, pixels, rows) for e in self._method.encoders()], 1))
+            for encoder in routed:
+                self._engine.encode(encoder, pixels, torch.arange(len(pixels)))
+            self._method.classify(features[torch.from_numpy(sampled == label)])
             for name, layer in layers.items():
                 if layer in seen:
                     table = use.setdefault(

@@ -13,9 +13,10 @@ from fscil.engine import Engine
 from fscil.engine.checkpoint import Checkpoint
 from fscil.engine.device import Device
 from fscil.engine.training import Course, _passes
+from fscil.errors import Outage
 from fscil.models.encoder import Encoder
 from fscil.store.objects import Store
-from tests.support.commands import fscil
+from tests.support.commands import fscil, wait_for
 from tests.support.images import TINY
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (21, 8, 8, 3), np.uint8)
@@ -47,6 +48,26 @@ def test_resuming_repeats_only_the_broken_epoch(tmp_path):
         trained(Linear(fails_at=8), checkpoint)
     assert torch.equal(trained(resumed, checkpoint), trained(Linear()))
     assert resumed.calls == 6
+
+
+def test_a_slow_store_does_not_hold_training_up_and_ends_with_the_last_epoch(tmp_path, monkeypatch):
+    checkpoint, objective, write, writes = Checkpoint(Store(str(tmp_path)), "key"), Linear(), Store.write, []
+
+    def slow(store, key, data):
+        wait_for(lambda: objective.calls == 12)
+        writes.append(write(store, key, data))
+
+    monkeypatch.setattr(Store, "write", slow)
+    weights, resumed = trained(objective, checkpoint), Linear()
+    assert len(writes) < 4
+    assert torch.equal(trained(resumed, checkpoint), weights) and resumed.calls == 0
+
+
+def test_a_checkpoint_that_cannot_be_written_stops_the_session(tmp_path):
+    (tmp_path / "checkpoints").touch()
+    checkpoint, module = Checkpoint(Store(str(tmp_path)), "key"), Linear()
+    with pytest.raises(Outage), checkpoint.saving(module, torch.optim.SGD(module.parameters())) as save:
+        save(1)
 
 
 def test_a_small_device_accumulates_to_the_same_weights(monkeypatch):

@@ -1,9 +1,15 @@
 """Live streams of generated images."""
 
 import time
+from contextlib import ExitStack
 
+from fscil.config import override
+from fscil.store.blobs import writing
 from fscil.store.log import Log
 from fscil.store.objects import Store
+from fscil.stream.benchmark import advance
+from fscil.stream.planning import Planner
+from fscil.stream.runner import run_here
 from tests.support.images import files
 
 BASE = ("red", "green", "blue")
@@ -27,3 +33,13 @@ def drop_base(store, done=True):
 
 def batches(status):
     return [entry["batch"] for entry in status["history"] if entry["batch"]]
+
+
+def benchmarked(config, data, folder):
+    """The commits of a benchmark's three sessions, in the stream `default`."""
+    store = Store(str(folder))
+    with writing(store) as blobs, ExitStack() as stack:
+        plan = Planner(blobs, str(data), stack).plan(override(config, {"protocol.ways": 2}), "", "default")
+        for session in range(3):
+            advance(store, blobs.writer, plan, session, run_here)
+    return [log_of(folder).read(version) for version in (1, 2, 3)]
