@@ -15,7 +15,7 @@ from fscil import switches
 # Those of `engine`, `runs` and `reading` need neither Ray nor Prefect.
 ROWS = {
     "engine": ("throughput", "warm_session"),
-    "runs": ("frozen", "dem_vit", "papers", "precision", "scaling", "startup"),
+    "runs": ("frozen", "dem_vit", "papers", "precision", "scaling", "streaming", "startup"),
     "reading": ("reading",),
     "streams": ("many_versions", "many_classes"),
     "interfaces": ("orchestration", "sweep", "promotion", "commands", "serving"),
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder of class folders; by default, generated images")
     for name in ("ucm", "resisc45", "cifar100"):
         parser.add_argument(f"--{name}", type=Path, help="that data set, for the row `papers`")
-    parser.add_argument("--no-stock", action="store_true", help="leave out the baseline that compiles")
+    parser.add_argument("--no-stock", action="store_true", help="leave out all that compiles")
     options = parser.parse_args()
     if unknown := set(options.rows) - MODULES.keys():
         parser.error(f"no such row: {', '.join(unknown)}")

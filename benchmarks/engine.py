@@ -38,18 +38,19 @@ def _rate(work: Callable[[], object], images: int) -> dict[str, float]:
         if GPU:
             torch.cuda.synchronize()
 
-    first, steady = seconds(finished), seconds(finished)
+    first, steady = seconds(finished), seconds(finished, 3)
     return {"images_per_second": images / steady, "warm_up_seconds": max(0, first - steady)}
 
 
 def throughput(bench: Bench) -> dict[str, Any]:
-    """DEM-ViT with two experts a block. Training includes data and augmentation; inference leaves decoding out."""
+    """DEM-ViT with two experts a block. Training includes data and augmentation; inference leaves decoding out.
+
+    fscil runs both as it does for short jobs, and compiled, as it does for long ones on a GPU.
+    """
     count = BATCHES * SPEC.batch_size
     data = bench.images(9, count // 8 * 5 // 4)
     changes = {"backbone.name": SPEC.backbone, "backbone.size": SPEC.size, "backbone.pretrained": False}
-    config = load_experiment(
-        "dem-vit-ucm", changes | {"protocol.base_classes": 8, "protocol.ways": 1, "engine.compile": GPU}
-    )
+    config = load_experiment("dem-vit-ucm", changes | {"protocol.base_classes": 8, "protocol.ways": 1})
     with writing(Store(str(bench.folder / "store"))) as blobs, ExitStack() as stack:
         batch = Planner(blobs, str(data), stack).plan(config, "").batches[0]
         images = Images(blobs, str(batch.train), batch.imagery)
@@ -62,9 +63,12 @@ def throughput(bench: Bench) -> dict[str, Any]:
     schedule = Schedule(epochs=1, batch_size=SPEC.batch_size)
     course = Lesson(0, images, labels, batch.classes, 8, {}).course(SPEC.size, schedule, method.settings.augmentation)
     objective, (encoder,) = Objective(method, method.loss), method.encoders()
-    training = {"fscil": _rate(lambda: engine.train(objective, course), count)}
-    peak = torch.cuda.max_memory_allocated() / 1e9 if GPU else None
-    inference = {"fscil": _rate(lambda: engine.encode(encoder, images.pixels, torch.arange(count)), count)}
+    training, inference, peak = {}, {}, {}
+    for name, compiles in (("fscil", False), ("fscil_compiled", True))[: 1 if bench.options.no_stock else 2]:
+        own = Engine(config.engine.model_copy(update={"compile": compiles}))
+        training[name] = _rate(lambda own=own: own.train(objective, course), count)
+        peak[name] = torch.cuda.max_memory_allocated() / 1e9 if GPU else None
+        inference[name] = _rate(lambda own=own: own.encode(encoder, images.pixels, torch.arange(count)), count)
 
     rows = [(path, label) for label, folder in enumerate(sorted(data.iterdir())[:8]) for path in folder.iterdir()][
         :count
@@ -79,7 +83,7 @@ def throughput(bench: Bench) -> dict[str, Any]:
                 BATCHES * len(ready),
             )
     gradients = 4 * sum(parameter.numel() for parameter in trainable(method))
-    step = SPEC.batch_size / training["fscil"]["images_per_second"]
+    step = SPEC.batch_size / max(training[name]["images_per_second"] for name in peak)
     return {
         "model": f"{SPEC.backbone}, {SPEC.size} px, batch {SPEC.batch_size}, {engine.device.name}",
         "training": _with_ratios(training),
@@ -97,8 +101,11 @@ def ddp_efficiency(step_seconds: float, gradient_bytes: float, gpus: int) -> flo
 
 
 def _with_ratios(rates: dict[str, dict[str, float]]) -> dict[str, Any]:
-    own = rates["fscil"]["images_per_second"]
-    return rates | {f"times_{kind}": own / rate["images_per_second"] for kind, rate in rates.items() if kind != "fscil"}
+    baselines = {kind: rates[kind]["images_per_second"] for kind in ("plain", "stock") if kind in rates}
+    return {
+        name: rate | {f"times_{kind}": rate["images_per_second"] / other for kind, other in baselines.items()}
+        for name, rate in rates.items()
+    }
 
 
 def warm_session(bench: Bench) -> dict[str, Any]:

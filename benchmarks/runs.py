@@ -1,11 +1,16 @@
 """Whole commands with `--local`, from files to the table, imports and warm-up included."""
 
+import argparse
 import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
+import psutil
 from PIL import Image
 
 from benchmarks.baselines import Spec
@@ -37,7 +42,7 @@ def frozen(bench: Bench) -> dict[str, Any]:
 def dem_vit(bench: Bench) -> dict[str, Any]:
     """DEM-ViT's schedule on the small backbone and a small set, which any device can run."""
     small = (f"--set=backbone.name={SMALL}", "--set=backbone.size=112")
-    return _against_baselines(bench, bench.images(21, 20), Spec(SMALL, 112), "dem-vit-ucm", *small, stock=False)
+    return _against_baselines(bench, bench.images(21, 20), Spec(SMALL, 112), "dem-vit-ucm", *small)
 
 
 def papers(bench: Bench) -> dict[str, Any]:
@@ -101,6 +106,49 @@ def scaling(bench: Bench) -> dict[str, Any]:
             "peak_megabytes": [p.peak_megabytes for p in predictions],
         },
     }
+
+
+def streaming(bench: Bench) -> dict[str, Any]:
+    """Train a debug model on 2,000 and on 20,000 images. Mapped files, which the kernel can drop, are not counted."""
+    tiny = (
+        "backbone.name=test_vit",
+        "backbone.size=224",
+        "backbone.pretrained=false",
+        "method.semantics.enabled=false",
+    )
+    brief = ("method.schedule.epochs=1", "protocol.base_classes=18", "protocol.ways=2", "protocol.dataset=null")
+    found = {}
+    for count in (100, 1000):
+        data = Bench(bench.folder, argparse.Namespace(data=None)).images(20, count)
+        with _private_peak() as peak:
+            run = bench.fscil(
+                str(count), "run", "dem-vit-ucm", *(f"--set={s}" for s in tiny + brief), "--data", data, "--local"
+            )
+        pixels = sum(file.stat().st_size for file in bench.folder.glob(f"{count}/cache/pixels/*"))
+        found[f"{20 * count}_images"] = {
+            "seconds": run.seconds,
+            "pixel_megabytes": pixels / 1e6,
+            "peak_private_megabytes": max(peak) / 1e6,
+        }
+    return found
+
+
+@contextmanager
+def _private_peak() -> Iterator[list[int]]:
+    """Readings of the memory that this process's children hold apart from mapped files."""
+    readings, done = [], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            with suppress(psutil.Error):
+                infos = [child.memory_info() for child in psutil.Process().children()]
+                readings.append(sum(info.rss - info.shared for info in infos))
+
+    threading.Thread(target=watch).start()
+    try:
+        yield readings
+    finally:
+        done.set()
 
 
 def startup(bench: Bench) -> dict[str, Any]:

@@ -34,15 +34,26 @@ def machine_lock(*subject: object) -> FileLock:
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield a path to write, which becomes `target` in one step if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    with drafting(target.parent) as draft:
+        yield draft
+        settle(draft, target)
+
+
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """Yield a hidden path in `folder`. What is still there when the block ends is deleted."""
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f".{uuid.uuid4().hex}.tmp"
     try:
         yield draft
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
-        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def settle(draft: Path, target: Path) -> None:
+    with draft.open("rb") as written:
+        os.fsync(written.fileno())
+    draft.replace(target)
 
 
 def trim_cache() -> None:

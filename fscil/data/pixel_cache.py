@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from fscil.cache import cache_folder, machine_lock, staged
+from fscil.cache import cache_folder, drafting, machine_lock, settle
 from fscil.console import progress
 from fscil.data.imagery import Pixels, decode
 from fscil.data.threads import threaded
@@ -22,20 +22,15 @@ Files = Iterable[tuple[str, bytes]]  # a name for messages, and the content
 def cache_pixels(ids: Sequence[str], files: Files, imagery: Imagery) -> list[str]:
     """Decode `files` unless the cache has these `ids`. Returns the faults; with any, nothing is kept."""
     target = _path(ids, imagery)
-    faults: list[str] = []
-    with machine_lock(target.name), suppress(BadInput):
-        if not target.exists():
-            with staged(target) as draft, draft.open("wb") as file:
+    with machine_lock(target.name):
+        if target.exists():
+            return []
+        with drafting(target.parent) as draft:
+            with draft.open("wb") as file:
                 file.truncate(len(ids) * imagery.side**2 * 3)
-
-                def write(row: int, pixels: Pixels) -> None:
-                    # Not a mapped write, which a full disk would answer with a signal instead of an error.
-                    data, end = pixels.data.cast("B"), (row + 1) * pixels.nbytes
-                    while data:
-                        data = data[os.pwrite(file.fileno(), data, end - len(data)) :]
-
-                if faults := _decode_each(files, len(ids), imagery, write):
-                    raise BadInput
+                faults = _decode_each(files, len(ids), imagery, partial(_write_row, file.fileno()))
+            if not faults:
+                settle(draft, target)
     return faults
 
 
@@ -46,6 +41,13 @@ def cached_pixels(ids: Sequence[str], imagery: Imagery) -> Pixels:
 def undecodable(files: Files, count: int, imagery: Imagery) -> list[str]:
     """The faults that `cache_pixels` would find."""
     return _decode_each(files, count, imagery.model_copy(update={"side": 1}), lambda *_: None)
+
+
+def _write_row(descriptor: int, row: int, pixels: Pixels) -> None:
+    """Not a mapped write, which a full disk would answer with a signal instead of an error."""
+    data, end = pixels.data.cast("B"), (row + 1) * pixels.nbytes
+    while data:
+        data = data[os.pwrite(descriptor, data, end - len(data)) :]
 
 
 def _path(ids: Sequence[str], imagery: Imagery) -> Path:

@@ -1,16 +1,14 @@
 """Immutable files named by their SHA-256, shared by all streams."""
 
 import hashlib
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from fscil.cache import cache_folder, staged
+from fscil.cache import cache_folder, drafting, settle, staged
 from fscil.errors import Corrupt, Outage
 from fscil.store.objects import Store
 
@@ -33,7 +31,7 @@ class Blobs:
 
     def fetch(self, name: str) -> Path:
         """A local file whose content matches `name`."""
-        path = self._local_path(name)
+        path = self._folder / name
         if self.store.local:
             self._check(name, path)
         elif not _matches(name, path):
@@ -44,46 +42,52 @@ class Blobs:
 
     def check_stored(self, name: str, scratch: Path) -> None:
         """Read the store's own copy through, whatever is known of it. A remote one is downloaded to `scratch`."""
-        path = self._local_path(name) if self.store.local else scratch
+        path = self._folder / name if self.store.local else scratch
         _checksums.pop(path, None)
         self._check(name, path if self.store.local or self.store.download(f"blobs/{name}", path) else None)
 
     def put(self, suffix: str, write: Callable[[Path], object]) -> str:
         """Store the file that `write` makes, unless the store has it, and return its name."""
-        with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as folder:
-            draft = Path(folder, "blob")
+        with self._draft() as draft:
             write(draft)
             name = _sha256(draft) + suffix
             self.pin([name])
-            self._keep(name, partial(self.store.upload, file=draft), draft.replace)
+            self._keep(name, draft, self._has(name))
         return name
 
     def put_bytes(self, contents: Mapping[str, bytes]) -> None:
         """Store several blobs at once, each under the name that `blob_name` gave it."""
 
         def keep(name: str) -> None:
-            def cache(path: Path) -> None:
-                with staged(path) as draft:
+            if not self._has(name):
+                with self._draft() as draft:
                     draft.write_bytes(contents[name])
-
-            self._keep(name, partial(self.store.write, data=contents[name]), cache)
+                    self._keep(name, draft, stored=False)
 
         self.pin(contents)
         with ThreadPoolExecutor() as pool:
             list(pool.map(keep, contents))
 
-    def _keep(self, name: str, send: Callable[[str], object], cache: Callable[[Path], object]) -> None:
-        key, path = f"blobs/{name}", self._local_path(name)
-        at_hand = _matches(name, path)
-        if not (at_hand if self.store.local else self.store.exists(key)):
-            send(key)
-        if not at_hand:
-            if not self.store.local:
-                cache(path)
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        """Where `fetch` looks, so that keeping it takes no copy."""
+        with self.store.guard() if self.store.local else nullcontext(), drafting(self._folder) as draft:
+            yield draft
+
+    def _has(self, name: str) -> bool:
+        return _matches(name, self._folder / name) if self.store.local else self.store.exists(f"blobs/{name}")
+
+    def _keep(self, name: str, draft: Path, stored: bool) -> None:
+        path = self._folder / name
+        if not (stored or self.store.local):
+            self.store.upload(f"blobs/{name}", draft)
+        if not _matches(name, path):
+            settle(draft, path)
             _vouch(name, path)
 
-    def _local_path(self, name: str) -> Path:
-        return Path(self.store.path(f"blobs/{name}")) if self.store.local else cache_folder("blobs") / name
+    @property
+    def _folder(self) -> Path:
+        return Path(self.store.path("blobs")) if self.store.local else cache_folder("blobs")
 
     def pin(self, names: Iterable[str]) -> None:
         assert self.writer, "only a writer pins"

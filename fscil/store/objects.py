@@ -27,18 +27,18 @@ class Store:
         return f"{self._root}/{key}"
 
     def read(self, key: str) -> bytes | None:
-        with self._guard(), suppress(FileNotFoundError):
+        with self.guard(), suppress(FileNotFoundError):
             return self.fs.cat_file(self.path(key))
         return None
 
     def exists(self, key: str) -> bool:
-        with self._guard(), suppress(FileNotFoundError):
+        with self.guard(), suppress(FileNotFoundError):
             return bool(self.fs.info(self.path(key)))
         return False
 
     def entries(self, folder: str) -> dict[str, dict[str, Any]]:
         """The files and folders directly in `folder` with fsspec's details, less unfinished writes."""
-        with self._guard(), suppress(FileNotFoundError):
+        with self.guard(), suppress(FileNotFoundError):
             listed = self.fs.ls(self.path(folder), detail=True)
             named = {info["name"].removeprefix(self.path(folder)).strip("/"): info for info in listed}
             return {name: info for name, info in named.items() if name and not name.startswith(".")}
@@ -47,7 +47,7 @@ class Store:
     def names(self, folder: str) -> list[str]:
         if not self.local:
             return sorted(self.entries(folder))
-        with self._guard(), suppress(FileNotFoundError):
+        with self.guard(), suppress(FileNotFoundError):
             return sorted(name for name in os.listdir(self.path(folder)) if not name.startswith("."))
         return []
 
@@ -58,7 +58,7 @@ class Store:
         self._put(key, partial(shutil.copyfile, file), partial(self.fs.put_file, str(file), **in_parallel(self.fs)))
 
     def download(self, key: str, file: Path) -> bool:
-        with self._guard(), suppress(FileNotFoundError):
+        with self.guard(), suppress(FileNotFoundError):
             self.fs.get_file(self.path(key), str(file), **in_parallel(self.fs))
             return True
         return False
@@ -70,7 +70,7 @@ class Store:
         error the key itself says what happened.
         """
         try:
-            with self._guard():
+            with self.guard():
                 self._create(key, data)
         except Outage:
             found = self.read(key)
@@ -80,14 +80,14 @@ class Store:
         return True
 
     def delete(self, key: str) -> None:
-        with self._guard(), suppress(FileNotFoundError):
+        with self.guard(), suppress(FileNotFoundError):
             self.fs.rm_file(self.path(key))
 
     def prepare(self) -> None:
         """Refuse a missing bucket, or a server on which two writers could both create one key."""
         bucket = self._root.split("/")[0]
         if bucket:
-            with self._guard():
+            with self.guard():
                 try:
                     self.fs.info(bucket)
                 except FileNotFoundError:
@@ -113,7 +113,7 @@ class Store:
             whole.unlink(missing_ok=True)
 
     def _put(self, key: str, on_disk: Callable[[Path], object], remotely: Callable[[str], object]) -> None:
-        with self._guard():
+        with self.guard():
             if self.local:
                 with staged(Path(self.path(key))) as draft:
                     on_disk(draft)
@@ -121,7 +121,8 @@ class Store:
                 remotely(self.path(key))
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def guard(self) -> Iterator[None]:
+        """Raise what fails within as this store's `Outage`."""
         try:
             yield
         except FscilError:
