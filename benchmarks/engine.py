@@ -116,7 +116,7 @@ def warm_session(bench: Bench) -> dict[str, Any]:
     )
     stream.learn(bench.images(5, 10))
     learning = [stream.learn(bench.images(5, 5, first))[0].metrics.learning_seconds for first in (5, 10, 15)]
-    predicting = seconds(lambda: list(stream.predict(bench.images(5, 5, 5))), 3)
+    predicting = bench.uncached(lambda: list(stream.predict(bench.images(5, 5, 5))), 3)
     return {
         "config": config,
         "seconds": min(learning[1:]),

@@ -72,6 +72,16 @@ class Bench:
                 _generate(number, index, folder / f"{index}.jpg")
         return root
 
+    def uncached(self, work: Callable[[], object], repeats: int = 1) -> float:
+        """The median seconds of `work` in this process, each time without any cached features."""
+
+        def once() -> float:
+            for file in self.folder.glob("cache/features/*.sqlite"):
+                file.unlink()
+            return seconds(work)
+
+        return statistics.median(once() for _ in range(repeats))
+
     def fscil(self, place: str, *arguments: object, cache: str | None = None) -> Timed:
         """A command on the store `place`, whose cache is its own unless another place's is named."""
         store, cached = self.folder / place / "store", self.folder / (cache or place) / "cache"

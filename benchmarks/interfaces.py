@@ -73,12 +73,14 @@ def commands(bench: Bench) -> dict[str, Any]:
         found[size] = {
             "submit": bench.fscil("live", "submit", batch).seconds,
             "learn": bench.fscil("live", "learn", "--local").seconds,
-            "predict": bench.fscil("live", "predict", batch).seconds,
+            "predict": bench.fscil("live", "predict", batch, cache=size).seconds,
+            "predict_again": bench.fscil("live", "predict", batch, cache=size).seconds,
             "report": bench.fscil("live", "report", "-o", bench.folder / "report").seconds,
         }
     stream = fscil.open_stream(store)
-    found["api_predict_one_image"] = seconds(lambda: list(stream.predict(one)), 9)
-    found["api_predict_500_images"] = seconds(lambda: list(stream.predict(large)))
+    found["api_predict_one_image"] = bench.uncached(lambda: list(stream.predict(one)), 9)
+    found["api_predict_500_images"] = bench.uncached(lambda: list(stream.predict(large)))
+    found["api_predict_500_images_again"] = seconds(lambda: list(stream.predict(large)))
     return found | {"export": bench.fscil("live", "export", "-o", bench.folder / "model.onnx").seconds}
 
 
@@ -91,7 +93,7 @@ def serving(bench: Bench) -> dict[str, Any]:
         return urllib.request.urlopen(f"http://127.0.0.1:{port}/predict", body).read()
 
     stream = fscil.open_stream(store)
-    direct = seconds(lambda: list(stream.predict(folder)), 3)
+    direct = bench.uncached(lambda: list(stream.predict(folder)), 3)
     with Program("fscil", "serve", "--store", store, "--port", port) as server, ThreadPoolExecutor(32) as pool:
         start = seconds(lambda: server.says("Serving"))
         latency, loaded = seconds(lambda: post(bodies[0]), 21), seconds(lambda: list(pool.map(post, bodies)))

@@ -89,12 +89,12 @@ def scaling(bench: Bench) -> dict[str, Any]:
     bench.fscil("tiny", "run", "quick-frozen", *tiny, "--data", bench.images(21, 10), "--local")
     image = bench.folder / "small.jpg"
     Image.open(next(bench.images(21, 10).glob("*/*"))).resize((64, 64)).save(image)
-    predictions = []
+    content, predictions = image.read_bytes(), []
     for count in (1000, 100_000):
         for number in range(count):
-            link = bench.folder / f"many-{count}/{number // 1000}/{number}.jpg"
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(image)
+            file = bench.folder / f"many-{count}/{number // 1000}/{number}.jpg"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content + f"{count} {number}".encode())  # so that none is known to the cache
         predictions.append(
             bench.fscil("tiny", "predict", bench.folder / f"many-{count}", "-o", bench.folder / "out.csv")
         )

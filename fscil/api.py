@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from fscil.cache import trim_cache
 from fscil.config import load_experiment
 from fscil.errors import BadInput
 from fscil.inference.prediction import Prediction
@@ -43,6 +44,7 @@ class Stream:
         """Queue `source`, if given, and learn all that is due. Raises `BadInput` if `source` itself is set aside."""
         batch = None if source is None else self.submit(source)
         outcomes = learn_pending(self._log, partial(learn_batch, self._log, runner=run_here))
+        trim_cache()
         for outcome in outcomes:
             if outcome.batch == batch and outcome.state in ("rejected", "held"):
                 raise BadInput(f"{batch} was set aside. {outcome.reason}")

@@ -26,6 +26,10 @@ def cache_folder(kind: str) -> Path:
     return folder
 
 
+def cache_bytes() -> float:
+    return float(os.environ.get("FSCIL_CACHE_GB", 20)) * 1e9
+
+
 def machine_lock(*subject: object) -> FileLock:
     """Stops processes of one machine from doing the same work at once. The kernel frees it when its holder dies."""
     return FileLock(cache_folder("locks") / digest(*subject))
@@ -58,7 +62,7 @@ def settle(draft: Path, target: Path) -> None:
 
 def trim_cache() -> None:
     """Delete the least recently used files beyond `FSCIL_CACHE_GB`. Call it between jobs."""
-    room = float(os.environ.get("FSCIL_CACHE_GB", 20)) * 1e9
+    room = cache_bytes()
     for litter in (*cache_folder("tmp").iterdir(), *cache_root().glob("*/.*.tmp")):  # of processes that were killed
         with suppress(FileNotFoundError):
             if litter.stat().st_mtime < time.time() - 24 * 3600:

@@ -1,5 +1,6 @@
 """What a method may ask for: train on images, fit on features, embed."""
 
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -17,9 +18,7 @@ from fscil.engine.optimise import Descent, step_count
 from fscil.engine.pixels import PixelFeed
 from fscil.engine.training import Course, train
 from fscil.errors import Diverged
-from fscil.hashing import digest
 from fscil.models.encoder import Encoder
-from fscil.version import VERSION
 
 _CACHE_EVERY = 2048
 
@@ -50,24 +49,20 @@ class Engine:
     def embed(self, encoder: Encoder, images: Images, rows: Tensor | None = None) -> Tensor:
         """Features of `rows` on the device. Only what no rank's cache holds is computed, shared among the ranks."""
         wanted = {images.ids[row]: row for row in (range(len(images)) if rows is None else rows.tolist())}
-        key = digest(VERSION, self.device.name, images.imagery.model_dump(), encoder.identity)
-        cache = FeatureCache(key)
+        cache = FeatureCache(encoder, images.imagery, self.device)
         features = cache.read(list(wanted))
         absent = set().union(*self.device.gather([id_ for id_ in wanted if id_ not in features]))
         missing = [id_ for id_ in wanted if id_ in absent]
         own = missing[self.device.share(len(missing))]
-        computed: dict[str, Tensor] = {}
+        computed = []
         with progress("embed", len(own)) as advance:
             for start in range(0, len(own), _CACHE_EVERY):
                 ids = own[start : start + _CACHE_EVERY]
-                vectors = self.encode(
-                    encoder, images.pixels, torch.tensor([wanted[id_] for id_ in ids]), advance, len(own)
-                )
-                fresh = dict(zip(ids, vectors.cpu(), strict=True))
-                cache.write(fresh)
-                computed |= fresh
-        sent = (list(computed), torch.stack(list(computed.values())) if computed else torch.zeros(0))
-        for ids, vectors in self.device.gather(sent):
+                chosen = torch.tensor([wanted[id_] for id_ in ids])
+                vectors = self.encode(encoder, images.pixels, chosen, advance, len(own)).cpu()
+                cache.write(ids, vectors)
+                computed.append((ids, vectors))
+        for ids, vectors in itertools.chain(*self.device.gather(computed)):
             features.update(zip(ids, vectors, strict=True))
         order = images.ids if rows is None else [images.ids[row] for row in rows.tolist()]
         result = torch.stack([features[id_] for id_ in order])

@@ -8,15 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fscil.cache import cache_folder
+from fscil.cache import cache_bytes, cache_folder
 from fscil.data.threads import chunks
+from fscil.engine.device import Device
 from fscil.errors import Outage
+from fscil.hashing import digest
+from fscil.models.encoder import Encoder
+from fscil.records import Imagery
+from fscil.version import VERSION
 
 
 class FeatureCache:
-    """`key` must cover everything but the image that decides a feature vector."""
+    """One encoder's vectors. The oldest make way once they fill half of the cache's size."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, encoder: Encoder, imagery: Imagery, device: Device) -> None:
+        key = digest(VERSION, device.name, imagery.model_dump(), encoder.identity)
+        self._capacity = int(cache_bytes() / 2 / (4 * sum(encoder.widths)))
         self._path = cache_folder("features") / f"{key}.sqlite"
 
     def read(self, ids: Sequence[str]) -> dict[str, Tensor]:
@@ -28,10 +35,13 @@ class FeatureCache:
                     found[id_] = torch.from_numpy(np.frombuffer(vector, np.float32).copy())
         return found
 
-    def write(self, features: dict[str, Tensor]) -> None:
+    def write(self, ids: Sequence[str], vectors: Tensor) -> None:
         with self._database() as database:
-            rows = ((id_, vector.numpy().tobytes()) for id_, vector in features.items())
+            rows = zip(ids, (vector.tobytes() for vector in vectors.numpy()), strict=True)
             database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
+            database.execute(
+                "DELETE FROM features WHERE rowid <= (SELECT MAX(rowid) FROM features) - ?", [self._capacity]
+            )
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:

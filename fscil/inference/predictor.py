@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fscil.data.collection import read_item, reader_threads
 from fscil.data.imagery import Pixels, decode
@@ -13,7 +15,9 @@ from fscil.data.sources import unlabelled_items
 from fscil.data.threads import chunks, threaded
 from fscil.engine import Engine
 from fscil.errors import BadInput
+from fscil.hashing import content_id
 from fscil.inference.prediction import Candidate, Prediction
+from fscil.inference.recall import Recall
 from fscil.records import Commit
 from fscil.session.state import restore
 from fscil.store.blobs import Blobs
@@ -28,13 +32,21 @@ class Predictor:
         self.method = restore(commit.config, self.model, Blobs(store), self.engine.device)
         self.batch_size = self.engine.device.images_per_pass(commit.config.backbone.size, training=False)
 
-    @torch.no_grad()
     def answer(self, paths: Sequence[str], pixels: Sequence[Pixels], top_k: int = 1) -> list[Prediction]:
-        if not pixels:
-            return []
+        """Keeps no trace of the images."""
+        return self._answer(paths, self._embed(pixels), top_k) if pixels else []
+
+    def _embed(self, pixels: Sequence[Pixels]) -> Tensor:
         stacked, rows = np.stack(pixels), torch.arange(len(pixels))
-        features = torch.cat([self.engine.encode(encoder, stacked, rows) for encoder in self.method.encoders()], 1)
-        answer = self.method.answer(features)
+        return torch.cat([self.engine.encode(encoder, stacked, rows) for encoder in self.method.encoders()], 1)
+
+    @cached_property
+    def _recall(self) -> Recall:
+        return Recall(self.method.encoders(), self.model.imagery, self.engine.device)
+
+    @torch.no_grad()
+    def _answer(self, paths: Sequence[str], features: Tensor, top_k: int) -> list[Prediction]:
+        answer = self.method.answer(features.to(self.engine.device.where))
         best = answer.probabilities.topk(min(top_k, len(self.model.classes)))
         predictions = []
         for path, values, indices, familiarity in zip(
@@ -51,16 +63,26 @@ class Predictor:
 
     def predict_items(self, items: Iterable[Item], top_k: int, faults: list[str], threads: int) -> Iterator[Prediction]:
         """Holds one batch at a time. Unreadable images are named in `faults`."""
+        recall = self._recall
 
-        def load(item: Item) -> tuple[str, Pixels] | None:
+        def load(item: Item) -> tuple[str, str, Tensor | Pixels] | None:
+            """The path, the id, and the features if they are known, else the pixels."""
             try:
-                return item.path, decode(read_item(item), self.model.imagery)
+                id_ = content_id(data := read_item(item))
+                known = recall.find(id_)
+                return item.path, id_, decode(data, self.model.imagery) if known is None else known
             except BadInput as error:
                 faults.append(f"{item.path} {error}.")
                 return None
 
         for batch in chunks(filter(None, threaded(load, items, threads)), self.batch_size):
-            yield from self.answer([path for path, _ in batch], [pixels for _, pixels in batch], top_k)
+            features = {id_: found for _, id_, found in batch if isinstance(found, Tensor)}
+            if new := {id_: found for _, id_, found in batch if not isinstance(found, Tensor)}:
+                vectors = self._embed(list(new.values())).cpu()
+                recall.keep(list(new), vectors)
+                features.update(zip(new, vectors, strict=True))
+            paths, ids, _ = zip(*batch, strict=True)
+            yield from self._answer(paths, torch.stack([features[id_] for id_ in ids]), top_k)
 
     def predict(self, sources: Sequence[str], top_k: int = 1) -> Iterator[Prediction]:
         """Every readable image is answered; then any others are raised together as `BadInput`."""

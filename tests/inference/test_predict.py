@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -10,6 +11,7 @@ import rasterio
 from rasterio.warp import transform
 
 import fscil as api
+from fscil.models.encoder import Encoder
 from tests.data.test_sources import FORMS
 from tests.support.commands import fscil, invoke, refusal
 from tests.support.images import TINY, encoded, files, geotiff, pixels, write
@@ -41,10 +43,49 @@ def test_a_damaged_image_is_named_and_the_rest_answered(live, tmp_path):
     assert "in/bad.jpg is not a readable" in message and len(json.loads(output)) == len(PROBES)
 
 
+def test_a_new_version_answers_known_images_without_embedding_them(live, tmp_path, monkeypatch):
+    folder = write(tmp_path / "in", PROBES | files(["cyan"], 2, start=99))
+    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "cache"))
+    fscil("predict", folder / "red", folder / "cyan")
+    drop(live, "one", files(["cyan"]))
+    fscil("learn", "--local")
+    sizes, call = [], Encoder.__call__
+    monkeypatch.setattr(Encoder, "__call__", lambda self, pixels: sizes.append(len(pixels)) or call(self, pixels))
+    recalled = fscil("predict", folder)
+    assert sizes == [4]
+    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "empty"))
+    fresh = fscil("predict", folder)
+    assert [row["label"] for row in recalled] == [Path(row["path"]).parent.name for row in fresh]
+    assert [row["confidence"] for row in recalled] == pytest.approx([row["confidence"] for row in fresh], abs=1e-4)
+
+
+@pytest.mark.parametrize("fault", ["unwritable", "damaged"])
+def test_predicting_needs_no_cache(live, tmp_path, monkeypatch, fault):
+    folder, cache = write(tmp_path / "in", PROBES), tmp_path / "cache"
+    monkeypatch.setenv("FSCIL_CACHE", str(cache))
+    expected = fscil("predict", folder)
+    (database,) = cache.glob("features/*.sqlite")
+    database.write_bytes(b"rubbish" * 99)
+    monkeypatch.setenv("FSCIL_CACHE", str(database if fault == "unwritable" else cache))
+    assert fscil("predict", folder) == expected
+
+
+def test_predictions_do_not_fill_the_disk(live, tmp_path, monkeypatch):
+    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("FSCIL_CACHE_GB", "0.0002")
+    assert len(fscil("predict", write(tmp_path / "in", copies(1500)))) == 1500
+    assert 50_000 < sum(file.stat().st_size for file in tmp_path.glob("cache/features/*")) < 250_000
+
+
+def copies(count, first=0):
+    """Of one picture, in files that all differ."""
+    return {f"{n // 100}/{n}.png": PROBES["red/99.png"] + b"%d" % n for n in range(first, first + count)}
+
+
 def test_memory_does_not_grow_with_the_number_of_images(live, tmp_path):
     stream, peaks = api.open_stream(live), []
     for count in (1, 300, 1500):
-        folder = write(tmp_path / str(count), {f"{n // 100}/{n}.png": PROBES["red/99.png"] for n in range(count)})
+        folder = write(tmp_path / str(count), copies(count, first=count))
         tracemalloc.start()
         assert sum(1 for _ in stream.predict(folder)) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
