@@ -21,12 +21,15 @@ ROWS = {
     "interfaces": ("orchestration", "sweep", "promotion", "commands", "serving"),
     "faults": ("faults",),
 }
+SLOW = ("precision", "faults")
 MODULES = {row: module for module, rows in ROWS.items() for row in rows}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(MODULES)}; by default all but faults")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help=f"of {', '.join(MODULES)}; by default all but {' and '.join(SLOW)}"
+    )
     parser.add_argument("--data", type=Path, help="a folder of class folders; by default, generated images")
     for name in ("ucm", "resisc45", "cifar100"):
         parser.add_argument(f"--{name}", type=Path, help="that data set, for the row `papers`")
@@ -47,7 +50,7 @@ def main() -> None:
         }
     }
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    for row in options.rows or [row for row in MODULES if row != "faults"]:
+    for row in options.rows or [row for row in MODULES if row not in SLOW]:
         with (
             tempfile.TemporaryDirectory() as folder,
             switches.environment({"FSCIL_CACHE": f"{folder}/cache", **switches.PREFECT}),

@@ -90,7 +90,8 @@ def throughput(bench: Bench) -> dict[str, Any]:
         "inference": _with_ratios(inference),
         "peak_gpu_gigabytes": peak,
         "gradient_megabytes": gradients / 1e6,
-        "estimated_ddp_efficiency": {gpus: ddp_efficiency(step, gradients, gpus) for gpus in LINKS} if GPU else None,
+        "step_seconds": step,
+        "estimated_ddp_efficiency": {gpus: ddp_efficiency(step, gradients, gpus) for gpus in LINKS},
     }
 
 

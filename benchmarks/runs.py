@@ -36,7 +36,9 @@ def frozen(bench: Bench) -> dict[str, Any]:
         bench, data, Spec(SMALL, 112, epochs=0), "quick", "--set=method.name=prototype", stock=False
     )
     again = bench.fscil(f"own-{data.name}", "run", "quick-frozen", "--set=protocol.shots=1", "--data", data, "--local")
-    return found | {"again_seconds": again.seconds}
+    exact = ("--set=method.name=prototype", "--set=engine.precision=fp32")
+    fp32 = bench.fscil("fp32", "run", "quick", *exact, "--data", data, "--local")
+    return found | {"again_seconds": again.seconds, "times_plain_in_fp32": found["plain_seconds"] / fp32.seconds}
 
 
 def dem_vit(bench: Bench) -> dict[str, Any]:

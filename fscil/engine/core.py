@@ -11,6 +11,7 @@ from fscil.config.methods import Schedule
 from fscil.console import progress
 from fscil.data.imagery import Pixels
 from fscil.data.tables import Images
+from fscil.engine.allocator import keep_freed_memory
 from fscil.engine.checkpoint import Checkpoint
 from fscil.engine.device import Device
 from fscil.engine.features import FeatureCache
@@ -26,6 +27,8 @@ _CACHE_EVERY = 2048
 class Engine:
     def __init__(self, settings: EngineSettings, seed: int = 0, checkpoint: Checkpoint | None = None) -> None:
         self.device = Device.detect(settings)
+        if not self.device.is_gpu:
+            keep_freed_memory()
         self.seed = seed
         self._checkpoint = checkpoint
 
