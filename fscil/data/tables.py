@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from fscil.data.collection import Collection, Sample
 from fscil.data.imagery import Pixels
 from fscil.data.pixel_cache import cache_pixels, cached_pixels, undecodable
+from fscil.data.threads import feeding
 from fscil.errors import BadInput
 from fscil.records import Imagery
 from fscil.store.blobs import Blobs
@@ -51,11 +51,11 @@ def store_images(blobs: Blobs, collection: Collection, samples: Sequence[Sample]
     if not samples:
         return None
     samples = sorted(samples, key=lambda sample: (sample.label, sample.id))
-    with ThreadPoolExecutor(1) as beside:
-        blob = beside.submit(blobs.put, ".parquet", partial(write_table, collection, samples))
-        ids = [sample.id for sample in samples]
-        collection.faults.extend(cache_pixels(ids, _files(collection, samples), imagery))
-        return blob.result()
+    with feeding(_files(collection, samples)) as (beside, files):
+        decoding = beside.submit(cache_pixels, [sample.id for sample in samples], files, imagery)
+        blob = blobs.put(".parquet", partial(write_table, collection, samples))
+        collection.faults.extend(decoding.result())
+    return blob
 
 
 def check_images(collection: Collection, samples: Sequence[Sample], imagery: Imagery) -> None:

@@ -1,10 +1,12 @@
-"""An ordered, bounded, threaded map for reading and decoding, which release the GIL."""
+"""Threads for reading and decoding, which release the GIL."""
 
 import itertools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,7 +22,7 @@ def chunks(values: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def threaded(function: Callable[[T], R], values: Iterable[T], threads: int = CORES, chunk: int = 8) -> Iterator[R]:
-    """Unlike `Executor.map`, this reads `values` only a little ahead of the consumer."""
+    """In order. Unlike `Executor.map`, this reads `values` only a little ahead of the consumer."""
     with ThreadPoolExecutor(threads) as pool:
         waiting: deque[Future[list[R]]] = deque()
         for group in chunks(values, chunk):
@@ -29,3 +31,21 @@ def threaded(function: Callable[[T], R], values: Iterable[T], threads: int = COR
                 yield from waiting.popleft().result()
         while waiting:
             yield from waiting.popleft().result()
+
+
+@contextmanager
+def feeding(values: Iterable[T]) -> Iterator[tuple[Executor, Iterator[T]]]:
+    """A thread, and `values` for it to work through. They raise once the block is left, so Ctrl-C need not wait."""
+    left = threading.Event()
+
+    def feed() -> Iterator[T]:
+        for value in values:
+            if left.is_set():
+                raise CancelledError
+            yield value
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield thread, feed()
+        finally:
+            left.set()
