@@ -13,6 +13,7 @@ from fscil.hashing import digest
 from fscil.version import VERSION
 
 FORMAT = 1
+_RECIPES = "0.1.0"  # the last version to change what a base session learns; stored bases are reused since then
 
 Kind = Literal["init", "base", "incremental", "rollback"]
 
@@ -199,4 +200,4 @@ class Plan(Record):
 def base_key(config: Experiment, batch: ClassBatch) -> str:
     """Equal for base sessions that would give the same model."""
     images = batch.model_dump(mode="json", exclude={"name", "fingerprint"})
-    return digest(VERSION, config.for_base().model_dump(mode="json"), images)
+    return digest(_RECIPES, config.for_base().model_dump(mode="json"), images)
