@@ -24,6 +24,7 @@ class Log:
         self.store = store
         self.stream = check_name(stream, "stream")
         self.folder = f"streams/{stream}"
+        self._last_seen: int | None = None
 
     def versions(self) -> list[int]:
         names = self.store.names(f"{self.folder}/log")
@@ -33,8 +34,11 @@ class Log:
         return self.store.exists(self._key(version))
 
     def find_head(self) -> Commit | None:
-        versions = self.versions()
-        return self.read(versions[-1]) if versions else None
+        """Two look-ups confirm the head last seen, where a listing would grow with the log."""
+        last = self._last_seen
+        if last is None or self.has(last + 1) or not self.has(last):
+            last = self._last_seen = max(self.versions(), default=None)
+        return None if last is None else self.read(last)
 
     def head(self) -> Commit:
         if head := self.find_head():
@@ -79,6 +83,7 @@ class Log:
         data = json.dumps({**fields, "checksum": digest(fields)}, separators=(",", ":")).encode()
         if not self.store.create(self._key(commit.version), data):
             raise Conflict(f"Another writer committed version {commit.version} of {self.stream!r} first.")
+        self._last_seen = commit.version
 
     def _key(self, version: int) -> str:
         return f"{self.folder}/log/{version:08d}.json"

@@ -45,6 +45,17 @@ def test_the_second_commit_of_a_version_conflicts(any_store):
     assert log.head() == first
 
 
+def test_a_head_seen_before_gives_way_to_other_writers_and_to_a_new_stream(any_store):
+    mine, theirs = Log(Store(any_store), "s"), Log(Store(any_store), "s")
+    mine.append(head := Commit(config=Experiment()))
+    for _ in range(2):
+        theirs.append(head := head.child("incremental"))
+    assert mine.head() == head
+    mine.store.fs.rm(mine.store.path(mine.folder), recursive=True)
+    theirs.append(anew := Commit(config=Experiment(seed=1)))
+    assert mine.head() == anew
+
+
 def test_a_failed_create_is_an_outage_and_not_a_conflict(tmp_path, monkeypatch):
     monkeypatch.setattr(Store, "_create", lambda *_: 1 / 0)
     with pytest.raises(Outage):
