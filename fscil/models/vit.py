@@ -5,9 +5,12 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
+from timm.layers import Attention
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
+
+_UNFUSED_TOKENS = 600  # beyond this, keeping every score takes too much memory
 
 
 class Encoded(NamedTuple):
@@ -57,9 +60,11 @@ def _blocks(net: Any, x: Tensor, experts: Sequence[Any], prefix: int) -> tuple[T
 
 def _attend(attention: Any, x: Tensor, rows: int | None) -> Tensor:
     """Self-attention's output for the first `rows` tokens, or for all."""
+    if type(attention) is not Attention or getattr(attention, "gate", None):  # differential, gated: their own formulas
+        return attention(x)[:, :rows]
     query, key, value = attention.qkv(x).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4).unbind()
     query, key = attention.q_norm(query[:, :, :rows]).to(value.dtype), attention.k_norm(key).to(value.dtype)
-    if x.is_cpu and value.dtype == torch.bfloat16:
+    if x.is_cpu and value.dtype == torch.bfloat16 and x.shape[1] <= _UNFUSED_TOKENS:
         # The CPU's fused kernel takes twice as long forward and up to seven times backward. Centring the keys
         # changes no softmax, and keeps the scores small enough for bf16.
         mixed = ((query * attention.scale) @ (key - key.mean(2, keepdim=True)).mT).softmax(-1) @ value

@@ -13,6 +13,11 @@ from fscil.models import vit
 from fscil.models.experts import ExpertLayer
 
 
+class Gated(timm.layers.Attention):
+    def __new__(cls, *arguments, **options):
+        return timm.layers.Attention(*arguments, **options, gated=True)
+
+
 def random_layer(width, count, seed=0):
     torch.manual_seed(seed)
     layer = ExpertLayer(width, Experts(width=4), count)
@@ -95,7 +100,16 @@ def test_old_experts_can_be_held():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"init_values": 0.5, "reg_tokens": 2}, {"global_pool": "map", "class_token": False}]
+    "options",
+    [
+        {},
+        {"init_values": 0.5, "reg_tokens": 2},
+        {"global_pool": "map", "class_token": False},
+        {"global_pool": "avg", "pre_norm": True, "qk_norm": True, "scale_attn_norm": True},
+        {"attn_layer": "diff"},
+        {"attn_layer": "diff", "global_pool": "avg"},
+        {"attn_layer": Gated},
+    ],
 )
 def test_without_experts_the_fast_path_is_timms_own(options):
     net, images = timm.create_model("test_vit", img_size=32, num_classes=0, **options).eval(), torch.randn(2, 3, 32, 32)
