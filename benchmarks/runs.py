@@ -57,9 +57,8 @@ def papers(bench: Bench) -> dict[str, Any]:
             bench, options.resisc45, Spec(BASE, 224, 20, 5), "dem-vit-resisc45"
         )
     if options.cifar100:
-        found["sdc-cifar100"] = {
-            "seconds": bench.fscil("sdc", "run", "sdc-cifar100", "--data", options.cifar100, "--local").seconds
-        }
+        offline = ("--data", options.cifar100, "--set=protocol.shot_lists=null")
+        found["sdc-cifar100"] = {"seconds": bench.fscil("sdc", "run", "sdc-cifar100", *offline, "--local").seconds}
     if not found:
         raise Unavailable("pass --ucm, --resisc45 or --cifar100")
     return found
