@@ -13,5 +13,9 @@ def content_id(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def blob_name(data: bytes, suffix: str) -> str:
+    return hashlib.sha256(data).hexdigest() + suffix
+
+
 def derive_seed(*values: object) -> int:
     return int(digest(*values)[:15], 16)

@@ -1,6 +1,5 @@
 """An image network with its own input size and normalisation."""
 
-import hashlib
 import json
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from torch.nn import functional as F
 
 from fscil.config import methods as settings
 from fscil.errors import FscilError
+from fscil.hashing import blob_name
 from fscil.models import hub, siglip, vit
 from fscil.models.resnet12 import ResNet12
 from fscil.records import Architecture
@@ -70,7 +70,7 @@ class Backbone(nn.Module):
         """Fix the weights and their identity. What is stored keeps its full precision."""
         self.requires_grad_(False).eval()
         self.unstored = save({name: value.cpu().contiguous() for name, value in self.state_dict().items()})
-        self.blob = f"{hashlib.sha256(self.unstored).hexdigest()}.safetensors"
+        self.blob = blob_name(self.unstored, ".safetensors")
         if bf16:
             self.narrow()
 

@@ -9,11 +9,12 @@ from safetensors.torch import save as serialise
 
 from fscil.config import Experiment
 from fscil.engine.device import Device
+from fscil.hashing import blob_name
 from fscil.methods import METHODS, Method
 from fscil.models.backbone import Backbone
 from fscil.models.text import text_width
 from fscil.records import Architecture, Model
-from fscil.store.blobs import Blobs, blob_name
+from fscil.store.blobs import Blobs
 
 _BACKBONE_PARTS = ("backbone", "companion")
 
@@ -62,7 +63,7 @@ def save(method: Method, blobs: Blobs, device: Device) -> dict[str, str]:
 
 
 def _backbone(architecture: Architecture, blob: str, blobs: Blobs, device: Device) -> Backbone:
-    backbone = _loaded.get((blob, architecture.model_dump_json(), device.where, device.bf16))
+    backbone = _loaded.get(_key(architecture, blob, device))
     if backbone is None:
         # Drawing weights only to overwrite them takes a second for a ViT-B; on the meta device, no time. A network
         # with buffers that it does not save has to be built for real.
@@ -78,8 +79,12 @@ def _backbone(architecture: Architecture, blob: str, blobs: Blobs, device: Devic
     return _share(backbone.to(device.where), device)
 
 
+def _key(architecture: Architecture, blob: str | None, device: Device) -> tuple[object, ...]:
+    return blob, architecture.model_dump_json(), device.where, device.bf16
+
+
 def _share(backbone: Backbone, device: Device) -> Backbone:
-    _loaded[backbone.blob, backbone.architecture.model_dump_json(), device.where, device.bf16] = backbone
+    _loaded[_key(backbone.architecture, backbone.blob, device)] = backbone
     if backbone not in _recent:
         _recent.append(backbone)
     return backbone

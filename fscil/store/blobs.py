@@ -127,10 +127,6 @@ def writing(store: Store) -> Iterator[Blobs]:
                     store.delete(f"pins/{name}")
 
 
-def blob_name(data: bytes, suffix: str) -> str:
-    return hashlib.sha256(data).hexdigest() + suffix
-
-
 def _matches(name: str, path: Path) -> bool:
     try:
         state = _state(path)
