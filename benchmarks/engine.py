@@ -9,17 +9,17 @@ import torch
 import fscil
 from benchmarks.baselines import Learner, Spec
 from benchmarks.harness import Bench, seconds
+from fscil.backbones.backbone import Backbone
+from fscil.catalogue.tables import Images
 from fscil.config import load_experiment
 from fscil.config.methods import Schedule
-from fscil.data.tables import Images
 from fscil.engine import Engine
 from fscil.engine.optimise import trainable
+from fscil.experiments.planning import Planner
 from fscil.methods import METHODS, Lesson
 from fscil.methods.base import Objective
-from fscil.models.backbone import Backbone
 from fscil.store.blobs import writing
 from fscil.store.objects import Store
-from fscil.stream.planning import Planner
 
 GPU = torch.cuda.is_available()
 SPEC = (

@@ -67,7 +67,7 @@ def commands(bench: Bench) -> dict[str, Any]:
     store = _based(bench)
     one, small, large = next(bench.images(1, 1).glob("*/*")), bench.images(1, 5, 5), bench.images(10, 50, 6)
     found: dict[str, Any] = {
-        "import_seconds": seconds(lambda: Program("python", "-c", "import fscil.session").succeeds())
+        "import_seconds": seconds(lambda: Program("python", "-c", "import fscil.session.run").succeeds())
     }
     for size, batch in (("5 images", small), ("500 images", large)):
         found[size] = {

@@ -14,11 +14,11 @@ from PIL import Image
 
 from benchmarks.harness import Bench, seconds
 from fscil import switches
-from fscil.data.collection import Collection
-from fscil.data.sources import Source
-from fscil.data.tables import store_images
-from fscil.data.threads import CORES
+from fscil.catalogue.tables import store_images
 from fscil.records import Imagery
+from fscil.sources.collection import Collection
+from fscil.sources.source import Source
+from fscil.sources.threads import CORES
 from fscil.store.blobs import writing
 from fscil.store.objects import Store
 

@@ -13,10 +13,10 @@ from benchmarks.harness import Bench, python, seconds
 from fscil import switches
 from fscil.config import load_experiment
 from fscil.engine import Engine
+from fscil.live.inbox import survey
 from fscil.session import state
 from fscil.store.blobs import writing
 from fscil.store.objects import Store
-from fscil.stream.inbox import survey
 from tests.support.images import TINY, files
 from tests.support.services import Minio
 from tests.support.streams import drop, drop_base, log_of

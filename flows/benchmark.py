@@ -9,11 +9,11 @@ from prefect.cache_policies import NO_CACHE
 
 from fscil.config import load_experiment
 from fscil.distributed.runner import RayRunner
+from fscil.experiments import benchmark
 from fscil.records import Metrics, Plan
+from fscil.session.runner import Runner
 from fscil.store.blobs import writing
 from fscil.store.objects import Store
-from fscil.stream import benchmark
-from fscil.stream.runner import Runner
 
 from .artifacts import publish_metrics, show_failure
 
@@ -51,7 +51,7 @@ def benchmark_flow(
     workers: int | None = None,
 ) -> dict[str, Any]:
     """Cut a data set into sessions, and learn and score each."""
-    from fscil.stream.planning import Planner
+    from fscil.experiments.planning import Planner
 
     experiment, opened = load_experiment(config, overrides), Store(store)
     opened.prepare()

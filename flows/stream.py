@@ -11,10 +11,10 @@ from prefect.runtime import deployment, flow_run
 
 from fscil.console import show_messages
 from fscil.distributed.runner import RayRunner
+from fscil.live.inbox import Arrival
+from fscil.live.learning import Outcome, learn_batch, learn_pending
 from fscil.store.log import DEFAULT_STREAM, Log
 from fscil.store.objects import Store
-from fscil.stream.inbox import Arrival
-from fscil.stream.learning import Outcome, learn_batch, learn_pending
 
 from .artifacts import publish_metrics, publish_reason, show_failure
 

@@ -10,11 +10,11 @@ from prefect.cache_policies import NO_CACHE
 from fscil.config.sweep import Sweep, load_sweep
 from fscil.distributed.runner import RayRunner
 from fscil.distributed.search import samples_of
+from fscil.experiments.planning import Planner
+from fscil.experiments.sweep import SweepRun
 from fscil.records import Plan
 from fscil.store.blobs import writing
 from fscil.store.objects import Store
-from fscil.stream.planning import Planner
-from fscil.stream.sweep import SweepRun
 
 from .artifacts import publish_table, show_failure
 

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 from fscil.cache import trim_cache
 from fscil.config import load_experiment
 from fscil.errors import BadInput
-from fscil.inference.prediction import Prediction
+from fscil.live import history
+from fscil.live.learning import Outcome, learn_batch, learn_pending
+from fscil.live.status import Status, status
+from fscil.serving.prediction import Prediction
+from fscil.session.runner import run_here
 from fscil.store.log import DEFAULT_STREAM, Log
 from fscil.store.objects import Store
-from fscil.stream import history
-from fscil.stream.learning import Outcome, learn_batch, learn_pending
-from fscil.stream.runner import run_here
-from fscil.stream.status import Status, status
 
 if TYPE_CHECKING:
-    from fscil.inference.predictor import Predictor
+    from fscil.serving.predictor import Predictor
 
 __all__ = ["Outcome", "Prediction", "Status", "Stream", "create_stream", "open_stream"]
 
@@ -36,7 +36,7 @@ class Stream:
 
     def submit(self, source: Place, name: str | None = None) -> str:
         """Check a batch and queue it. Returns its name."""
-        from fscil.stream.submit import submit
+        from fscil.live.submit import submit
 
         return submit(self._log, os.fspath(source), name).batch
 
@@ -52,7 +52,7 @@ class Stream:
 
     def predict(self, *sources: Place, top_k: int = 1, version: int | None = None) -> Iterator[Prediction]:
         """Answer images, folders, archives or tables, a batch at a time. The model stays loaded for the next call."""
-        from fscil.inference.predictor import Predictor
+        from fscil.serving.predictor import Predictor
 
         loaded = self._predictor
         if loaded is None or (self._log.has(loaded.version + 1) if version is None else version != loaded.version):

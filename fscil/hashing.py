@@ -19,3 +19,7 @@ def blob_name(data: bytes, suffix: str) -> str:
 
 def derive_seed(*values: object) -> int:
     return int(digest(*values)[:15], 16)
+
+
+def random_rank(seed: object, value: str) -> str:
+    return hashlib.sha256(f"{seed}:{value}".encode()).hexdigest()

@@ -7,8 +7,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("cli", "flows", "distributed", "api", "report", "inference", "stream", "session", "methods", "engine", "models"),
-    *("data", "store", "metrics", "records", "config"),
+    *("cli", "flows", "distributed", "api", "report", "serving", "experiments", "live", "session", "methods", "engine"),
+    *("heads", "layers", "backbones", "datasets", "catalogue", "imagery", "sources", "store", "metrics", "records"),
+    "config",
 ]
 
 

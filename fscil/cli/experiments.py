@@ -37,12 +37,12 @@ def run(
     from fscil.cache import trim_cache
     from fscil.config.loading import load_experiment, parse_overrides
     from fscil.distributed.runner import RayRunner
+    from fscil.experiments import benchmark
+    from fscil.experiments.planning import Planner
     from fscil.flows.server import prefect_api
+    from fscil.session.runner import run_here
     from fscil.store.blobs import writing
     from fscil.store.objects import Store
-    from fscil.stream import benchmark
-    from fscil.stream.planning import Planner
-    from fscil.stream.runner import run_here
 
     o.require_one_worker(local, workers)
     experiment, opened = load_experiment(config, parse_overrides(overrides or ())), Store(store)
@@ -82,11 +82,11 @@ def sweep(
     from fscil.config.sweep import load_sweep
     from fscil.distributed.runner import RayRunner
     from fscil.distributed.search import samples_of
+    from fscil.experiments.planning import Planner
+    from fscil.experiments.sweep import SweepRun, run_trial
     from fscil.flows.server import prefect_api
     from fscil.store.blobs import writing
     from fscil.store.objects import Store
-    from fscil.stream.planning import Planner
-    from fscil.stream.sweep import SweepRun, run_trial
 
     loaded, opened = load_sweep(name, config, parse_overrides(overrides or ())), Store(store)
     opened.prepare()

@@ -18,7 +18,7 @@ from fscil.cli.output import emit
 from fscil.errors import FscilError
 
 if TYPE_CHECKING:
-    from fscil.inference.prediction import Prediction
+    from fscil.serving.prediction import Prediction
 
 
 def predict(
@@ -35,7 +35,7 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Print path, label and confidence for each image, or write a class map of a scene."""
-    from fscil.data.files import Location
+    from fscil.sources.files import Location
 
     o.require_one_worker(local, workers)
     log = o.open_log(store, stream)
@@ -48,8 +48,8 @@ def predict(
     if output and output.exists() and any(os.path.exists(source) and output.samefile(source) for source in sources):
         raise FscilError(f"--output {output} is also a source, and would be overwritten.")
     if tile and output:
-        from fscil.inference.predictor import Predictor
-        from fscil.inference.scenes import map_scene
+        from fscil.serving.predictor import Predictor
+        from fscil.serving.scenes import map_scene
 
         cells = map_scene(Predictor(log.store, commit), sources[0], tile, output)
         emit(
@@ -70,7 +70,7 @@ def predict(
 
             predictions = predict_on_cluster(log, commit.version, sources, top_k, workers)
         else:
-            from fscil.inference.predictor import Predictor
+            from fscil.serving.predictor import Predictor
 
             predictions = Predictor(log.store, commit).predict(sources, top_k)
         if as_json:
@@ -90,7 +90,7 @@ def export(
     log = o.open_log(store, stream)
     log.at(version).learned()
     _require("onnxscript", "export")
-    from fscil.inference.export import export
+    from fscil.serving.export import export
 
     done = export(log, version, output)
     emit(

@@ -21,8 +21,8 @@ def init(
 ) -> None:
     """Create a live stream. Its first batch becomes the base session."""
     from fscil.config.loading import load_experiment, parse_overrides
-    from fscil.stream import history
-    from fscil.stream.inbox import inbox_key
+    from fscil.live import history
+    from fscil.live.inbox import inbox_key
 
     log = o.open_log(store, stream)
     head = history.create(log, load_experiment(config, parse_overrides(overrides or ())))
@@ -39,7 +39,7 @@ def submit(
     as_json: o.Json = False,
 ) -> None:
     """Check a batch and queue it."""
-    from fscil.stream.submit import submit
+    from fscil.live.submit import submit
 
     queued = submit(o.open_log(store, stream), source, name)
     emit(
@@ -59,11 +59,11 @@ def learn(
     """Learn every pending batch now. A batch that is set aside does not fail the command."""
     from fscil.cache import trim_cache
     from fscil.flows.server import prefect_api
-    from fscil.stream.history import live_head
-    from fscil.stream.inbox import survey
-    from fscil.stream.learning import learn_batch, learn_pending
-    from fscil.stream.runner import run_here
-    from fscil.stream.status import status
+    from fscil.live.history import live_head
+    from fscil.live.inbox import survey
+    from fscil.live.learning import learn_batch, learn_pending
+    from fscil.live.status import status
+    from fscil.session.runner import run_here
 
     o.require_one_worker(local, workers)
     log, outcomes = o.open_log(store, stream), []
@@ -96,7 +96,7 @@ def up(
     """Start Prefect and Ray unless they are configured, register the deployments, and serve them."""
     from fscil.distributed.runtime import connected
     from fscil.flows.server import prefect_api
-    from fscil.stream.inbox import survey
+    from fscil.live.inbox import survey
     from fscil.switches import environment
     from fscil.urls import redact
 
@@ -128,7 +128,7 @@ def status(
     as_json: o.Json = False,
 ) -> None:
     """Show the served version, its classes and history, and what waits or was set aside."""
-    from fscil.stream.status import status
+    from fscil.live.status import status
 
     document = status(o.open_log(store, stream), thorough).model_dump(mode="json")
     emit(document, as_json, status_text(document))
@@ -141,7 +141,7 @@ def rollback(
     as_json: o.Json = False,
 ) -> None:
     """Restore a version as the newest, and withdraw the batches learned since."""
-    from fscil.stream import history
+    from fscil.live import history
 
     commit = history.rollback(o.open_log(store, stream), version)
     withdrawn = history.withdrawn(commit)
@@ -153,7 +153,7 @@ def accept(
     batch: o.Batch, store: o.StoreUrl = o.DEFAULT_STORE, stream: o.StreamName = None, as_json: o.Json = False
 ) -> None:
     """Overrule the gate: the next run promotes this batch."""
-    from fscil.stream import history
+    from fscil.live import history
 
     history.accept(o.open_log(store, stream), batch)
     emit({"accepted": batch}, as_json, f"The next run promotes {batch}.")
@@ -163,7 +163,7 @@ def requeue(
     batch: o.Batch, store: o.StoreUrl = o.DEFAULT_STORE, stream: o.StreamName = None, as_json: o.Json = False
 ) -> None:
     """Queue a withdrawn or set-aside batch again."""
-    from fscil.stream import history
+    from fscil.live import history
 
     history.requeue(o.open_log(store, stream), batch)
     emit({"requeued": batch}, as_json, f"The next run takes {batch} again.")

@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from fscil.data.collection import read_item, reader_threads
-from fscil.data.items import Item
-from fscil.data.sources import unlabelled_items
-from fscil.data.threads import chunks, threaded
 from fscil.distributed.cluster import Capacity
 from fscil.distributed.tasks import release_warm_worker
 from fscil.errors import BadInput
-from fscil.inference.prediction import Prediction
+from fscil.serving.prediction import Prediction
+from fscil.sources.collection import read_item, reader_threads
+from fscil.sources.items import Item
+from fscil.sources.source import unlabelled_items
+from fscil.sources.threads import chunks, threaded
 from fscil.store.log import Log
 from fscil.store.objects import Store
 
@@ -72,7 +72,7 @@ def _answer(model: tuple[str, str, int, int], top_k: int, block: pa.Table) -> pa
 def _predictor(store: str, stream: str, version: int, threads: int) -> Any:
     import torch
 
-    from fscil.inference.predictor import Predictor
+    from fscil.serving.predictor import Predictor
 
     torch.set_num_threads(threads)
     log = Log(Store(store), stream)

@@ -15,7 +15,7 @@ from fscil.records import Commit, Job
 def session_on_worker(job: Job, threads: int, updates: Any = None) -> Commit | None:
     import torch
 
-    from fscil.session import run_session
+    from fscil.session.run import run_session
 
     torch.set_num_threads(threads)
     leads = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0

@@ -62,7 +62,7 @@ class Replica:
         return await self._predict(request, predictor)
 
     async def _predict(self, request: Request, predictor: Any) -> JSONResponse:
-        from fscil.data.imagery import decode
+        from fscil.imagery.decoding import decode
 
         top_k = request.query_params.get("top_k", "1")
         if not (top_k.isdecimal() and len(top_k) < 7 and int(top_k)):
@@ -92,7 +92,7 @@ class Replica:
         return [answers[index] for index in range(len(requests))]
 
     def _load(self) -> Any:
-        from fscil.inference.predictor import Predictor
+        from fscil.serving.predictor import Predictor
 
         return Predictor(self._log.store, self._log.head())
 

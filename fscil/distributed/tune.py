@@ -11,9 +11,9 @@ from fscil.config.sweep import SweepFile
 from fscil.distributed.cluster import Capacity, run_storage
 from fscil.distributed.runtime import keeping_signal_handlers
 from fscil.distributed.tasks import release_warm_worker
+from fscil.experiments.sweep import run_trial
 from fscil.records import Plan
 from fscil.store.objects import Store
-from fscil.stream.sweep import run_trial
 
 # Tune's own Ctrl-C handling saves a state that we never restore, and its loggers write what the store already has.
 _PLAIN = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}

@@ -6,20 +6,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from fscil.catalogue.tables import Images
 from fscil.config.experiment import EngineSettings
 from fscil.config.methods import Schedule
 from fscil.console import progress
-from fscil.data.imagery import Pixels
-from fscil.data.tables import Images
 from fscil.engine.allocator import keep_freed_memory
 from fscil.engine.checkpoint import Checkpoint
 from fscil.engine.device import Device
+from fscil.engine.encoder import Encoder
 from fscil.engine.features import FeatureCache
 from fscil.engine.optimise import Descent, step_count
 from fscil.engine.pixels import PixelFeed
 from fscil.engine.training import Course, train
 from fscil.errors import Diverged
-from fscil.models.encoder import Encoder
+from fscil.imagery.decoding import Pixels
 
 _CACHE_EVERY = 2048
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from fscil.cache import cache_bytes, cache_folder
-from fscil.data.threads import chunks
 from fscil.engine.device import Device
+from fscil.engine.encoder import Encoder
 from fscil.errors import Outage
 from fscil.hashing import digest
-from fscil.models.encoder import Encoder
 from fscil.records import Imagery
+from fscil.sources.threads import chunks
 from fscil.version import VERSION
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fscil.data.imagery import Pixels
 from fscil.engine.device import Device
+from fscil.imagery.decoding import Pixels
 
 _UPLOAD_ROWS = 1024
 

@@ -12,13 +12,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fscil.config.methods import Augmentation, Schedule
 from fscil.console import log, progress
-from fscil.data import augment
-from fscil.data.imagery import Pixels
+from fscil.engine import augment
 from fscil.engine.checkpoint import Checkpoint, resume
 from fscil.engine.device import Device
 from fscil.engine.optimise import Descent, step_count, trainable
 from fscil.engine.pixels import PixelFeed
 from fscil.hashing import derive_seed
+from fscil.imagery.decoding import Pixels
 
 _CHECK_EVERY = 10  # looking at the loss waits for the device
 

@@ -8,15 +8,15 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fscil.backbones.backbone import Backbone
+from fscil.catalogue.tables import Images
 from fscil.config import Experiment
 from fscil.config.methods import Augmentation, Schedule
-from fscil.data.tables import Images
 from fscil.engine import Engine
+from fscil.engine.encoder import Encoder
 from fscil.engine.training import Course
-from fscil.models.backbone import Backbone
-from fscil.models.confidence import Confidence
-from fscil.models.encoder import Encoder
-from fscil.models.experts import ExpertLayer
+from fscil.heads.confidence import Confidence
+from fscil.layers.experts import ExpertLayer
 
 
 @dataclass(frozen=True)

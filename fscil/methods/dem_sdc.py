@@ -15,22 +15,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fscil.backbones.backbone import Backbone
+from fscil.backbones.text import alignment_loss, text_prototypes
 from fscil.config import Experiment
 from fscil.config.methods import DemSdcConfig, RidgeConfig, Schedule
 from fscil.engine import Engine
+from fscil.engine.encoder import Encoder
+from fscil.heads.calibrated import CalibratedHead, text_score
+from fscil.heads.discriminant import covariance_factor, ridge_weights, variance_floor
+from fscil.heads.folds import cross_validated
+from fscil.heads.memory import KEPT, MomentMemory, class_sums, rank_in_class
+from fscil.layers.adapter import Adapter
+from fscil.layers.experts import ExpertLayer
+from fscil.layers.growing import Rows
+from fscil.layers.projector import ProjectorHead
 from fscil.methods.base import Lesson, Method, Objective
 from fscil.methods.symmetry import Symmetry
-from fscil.models.adapter import Adapter
-from fscil.models.backbone import Backbone
-from fscil.models.calibrated import CalibratedHead, text_score
-from fscil.models.discriminant import covariance_factor, ridge_weights, variance_floor
-from fscil.models.encoder import Encoder
-from fscil.models.experts import ExpertLayer
-from fscil.models.folds import cross_validated
-from fscil.models.growing import Rows
-from fscil.models.memory import KEPT, MomentMemory, class_sums, rank_in_class
-from fscil.models.projector import ProjectorHead
-from fscil.models.text import alignment_loss, text_prototypes
 
 _PROBE_IMAGES = 128
 _HELD_OUT = 0.2

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fscil.backbones.backbone import Backbone
+from fscil.backbones.text import alignment_loss, text_prototypes
+from fscil.backbones.vit import Encoded
 from fscil.config import Experiment
 from fscil.config.methods import DemVitConfig
 from fscil.engine import Engine
+from fscil.engine.encoder import Encoder
 from fscil.engine.optimise import trainable
+from fscil.heads.memory import PrototypeMemory, class_sums
+from fscil.layers.adapter import Adapter
+from fscil.layers.growing import Rows
 from fscil.methods.base import Lesson, Method, Objective
-from fscil.models.adapter import Adapter
-from fscil.models.backbone import Backbone
-from fscil.models.encoder import Encoder
-from fscil.models.growing import Rows
-from fscil.models.memory import PrototypeMemory, class_sums
-from fscil.models.text import alignment_loss, text_prototypes
-from fscil.models.vit import Encoded
 
 _COSINE_SCALE = 16.0
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional as F
 
+from fscil.backbones.backbone import Backbone
 from fscil.config import Experiment
 from fscil.config.methods import RidgeConfig
 from fscil.engine import Engine
+from fscil.heads.discriminant import mean_weights, ridge_weights
+from fscil.heads.folds import cross_validated
+from fscil.heads.memory import MomentMemory, Moments
+from fscil.layers.growing import Rows
 from fscil.methods.base import Lesson, Method
-from fscil.models.backbone import Backbone
-from fscil.models.discriminant import mean_weights, ridge_weights
-from fscil.models.folds import cross_validated
-from fscil.models.growing import Rows
-from fscil.models.memory import MomentMemory, Moments
 
 
 class _Linear(Method):

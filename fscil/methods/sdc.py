@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fscil.backbones.backbone import Backbone
 from fscil.config import Experiment
 from fscil.config.methods import SdcConfig
 from fscil.engine import Engine
+from fscil.heads.memory import PrototypeMemory
+from fscil.layers.projector import ProjectorHead
 from fscil.methods.base import Lesson, Method, Objective
-from fscil.models.backbone import Backbone
-from fscil.models.memory import PrototypeMemory
-from fscil.models.projector import ProjectorHead
 
 
 class Sdc(Method):

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fscil.catalogue.tables import Images
 from fscil.console import log
-from fscil.data.tables import Images
 from fscil.engine import Engine
-from fscil.models.encoder import Encoder, View
+from fscil.engine.encoder import Encoder, View
 
 # On DINOv2-S, a half turn scores 0.13 on RESISC45, 0.26 on UC Merced (shadows) and 0.64 on CIFAR-100.
 _RECOGNISABLE = 0.4

@@ -12,12 +12,12 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 from sklearn.metrics import roc_auc_score
 
-from fscil.data.imagery import Pixels
-from fscil.data.tables import Images
+from fscil.catalogue.tables import Images
 from fscil.engine import Engine
+from fscil.heads.memory import rank_in_class
+from fscil.imagery.decoding import Pixels
+from fscil.layers.experts import ExpertLayer
 from fscil.methods import Method
-from fscil.models.experts import ExpertLayer
-from fscil.models.memory import rank_in_class
 from fscil.report.study import Run
 from fscil.session.state import restore
 from fscil.store.blobs import Blobs

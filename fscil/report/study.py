@@ -7,10 +7,10 @@ from typing import Any
 import yaml
 
 from fscil.errors import FscilError
+from fscil.experiments.sweep import read_manifest
 from fscil.records import Commit, Metrics
 from fscil.store.log import DEFAULT_STREAM, Log, choose_log
 from fscil.store.objects import Store
-from fscil.stream.sweep import read_manifest
 
 
 @dataclass(frozen=True)

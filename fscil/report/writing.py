@@ -12,7 +12,7 @@ import yaml
 from matplotlib.figure import Figure
 from PIL import Image
 
-from fscil.data.imagery import Pixels
+from fscil.imagery.decoding import Pixels
 from fscil.report import figures, table
 from fscil.report.detail import Detail
 from fscil.report.study import Study

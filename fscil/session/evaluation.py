@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import torch
 
 from fscil import metrics
-from fscil.data.tables import Images
+from fscil.catalogue.tables import Images
 from fscil.engine import Engine
 from fscil.errors import Diverged
 from fscil.methods import Method

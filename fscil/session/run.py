@@ -6,13 +6,13 @@ from functools import partial
 import pyarrow.parquet as pq
 import torch
 
-from fscil.data.seen import extend_seen
-from fscil.data.tables import Images
+from fscil.backbones.backbone import Backbone
+from fscil.catalogue.seen import extend_seen
+from fscil.catalogue.tables import Images
 from fscil.engine import Engine
 from fscil.engine.checkpoint import Checkpoint
 from fscil.hashing import derive_seed
 from fscil.methods import Lesson
-from fscil.models.backbone import Backbone
 from fscil.records import Commit, Job, Metrics, Model, base_key
 from fscil.session import state
 from fscil.session.evaluation import answer_tests, measure

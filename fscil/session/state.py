@@ -7,12 +7,12 @@ import torch
 from safetensors.torch import load_file
 from safetensors.torch import save as serialise
 
+from fscil.backbones.backbone import Backbone
+from fscil.backbones.text import text_width
 from fscil.config import Experiment
 from fscil.engine.device import Device
 from fscil.hashing import blob_name
 from fscil.methods import METHODS, Method
-from fscil.models.backbone import Backbone
-from fscil.models.text import text_width
 from fscil.records import Architecture, Model
 from fscil.store.blobs import Blobs
 

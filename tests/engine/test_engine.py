@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 
 from fscil.config.experiment import EngineSettings
 from fscil.config.methods import Augmentation, Schedule
-from fscil.data import augment
-from fscil.engine import Engine
+from fscil.engine import Engine, augment
 from fscil.engine.checkpoint import Checkpoint
 from fscil.engine.device import Device
+from fscil.engine.encoder import Encoder
 from fscil.engine.training import Course, _passes
 from fscil.errors import Outage
-from fscil.models.encoder import Encoder
 from fscil.store.objects import Store
 from tests.support.commands import fscil, wait_for
 from tests.support.images import TINY

@@ -7,17 +7,17 @@ import pytest
 import torch
 import transformers
 
+from fscil.backbones.backbone import Backbone
+from fscil.backbones.text import alignment_loss, text_prototypes
+from fscil.backbones.vit import Encoded
 from fscil.config import load_experiment
 from fscil.config.experiment import EngineSettings
 from fscil.config.methods import Backbone as BackboneSettings
 from fscil.config.methods import Projector, Semantics
 from fscil.engine import Engine
+from fscil.layers.projector import ProjectorHead
 from fscil.methods import METHODS, Lesson
 from fscil.methods.symmetry import recognisability
-from fscil.models.backbone import Backbone
-from fscil.models.projector import ProjectorHead
-from fscil.models.text import alignment_loss, text_prototypes
-from fscil.models.vit import Encoded
 from tests.support.commands import fscil, sets
 from tests.support.images import TINY
 

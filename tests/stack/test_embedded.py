@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from fscil.models import hub
+from fscil.backbones import hub
 from tests.support.commands import Program, fscil, wait_for
 from tests.support.images import TINY, unavailable
 

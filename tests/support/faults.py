@@ -30,7 +30,9 @@ STEADY = {"OMP_NUM_THREADS": "1"}  # the thread count changes the order of float
 
 # Learners fork from a process that has torch loaded, so that a kill lands in their work rather than in their imports.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["fscil.session", "fscil.api", "fscil.stream.intake", "s3fs", "torch._dynamo", __name__])
+_FORKS.set_forkserver_preload(
+    ["fscil.session.run", "fscil.api", "fscil.live.intake", "s3fs", "torch._dynamo", __name__]
+)
 
 
 def prepare(store, epochs=2):

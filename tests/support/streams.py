@@ -4,12 +4,12 @@ import time
 from contextlib import ExitStack
 
 from fscil.config import override
+from fscil.experiments.benchmark import advance
+from fscil.experiments.planning import Planner
+from fscil.session.runner import run_here
 from fscil.store.blobs import writing
 from fscil.store.log import Log
 from fscil.store.objects import Store
-from fscil.stream.benchmark import advance
-from fscil.stream.planning import Planner
-from fscil.stream.runner import run_here
 from tests.support.images import files
 
 BASE = ("red", "green", "blue")

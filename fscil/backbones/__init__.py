@@ -1,0 +1,1 @@
+"""Pretrained networks: image backbones, text encoders, and where their files are."""

@@ -1,0 +1,1 @@
+"""The labelled images that a stream has stored."""

@@ -1,1 +1,0 @@
-"""From users' files to labelled tables, and from those to pixels."""

@@ -1,0 +1,1 @@
+"""Public data sets: their downloads, their layouts, and how they are cut into sessions."""

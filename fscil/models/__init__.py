@@ -1,1 +1,0 @@
-"""The parts that methods are built from."""
