@@ -16,7 +16,7 @@ from fscil.config.methods import Schedule
 from fscil.engine import Engine
 from fscil.engine.optimise import trainable
 from fscil.experiments.planning import Planner
-from fscil.methods import METHODS, Lesson
+from fscil.methods import METHODS, TrainingBatch
 from fscil.methods.base import Objective
 from fscil.store.blobs import writing
 from fscil.store.objects import Store
@@ -61,12 +61,14 @@ def throughput(bench: Bench) -> dict[str, Any]:
     method.expand(0, 8)
     method.head.put(slice(None), torch.randn(method.head.rows.shape))
     schedule = Schedule(epochs=1, batch_size=SPEC.batch_size)
-    course = Lesson(0, images, labels, batch.classes, 8, {}).course(SPEC.size, schedule, method.settings.augmentation)
+    spec = TrainingBatch(0, images, labels, batch.classes, 8, {}).training_spec(
+        SPEC.size, schedule, method.settings.augmentation
+    )
     objective, (encoder,) = Objective(method, method.loss), method.encoders()
     training, inference, peak = {}, {}, {}
     for name, compiles in (("fscil", False), ("fscil_compiled", True))[: 1 if bench.options.no_stock else 2]:
         own = Engine(config.engine.model_copy(update={"compile": compiles}))
-        training[name] = _rate(lambda own=own: own.train(objective, course), count)
+        training[name] = _rate(lambda own=own: own.train(objective, spec), count)
         peak[name] = torch.cuda.max_memory_allocated() / 1e9 if GPU else None
         inference[name] = _rate(lambda own=own: own.encode(encoder, images.pixels, torch.arange(count)), count)
 

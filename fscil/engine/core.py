@@ -15,9 +15,9 @@ from fscil.engine.checkpoint import Checkpoint
 from fscil.engine.device import Device
 from fscil.engine.encoder import Encoder
 from fscil.engine.features import FeatureCache
-from fscil.engine.optimise import Descent, step_count
+from fscil.engine.optimise import ScheduledOptimizer, step_count
 from fscil.engine.pixels import PixelFeed
-from fscil.engine.training import Course, train
+from fscil.engine.training import TrainingSpec, train
 from fscil.errors import Diverged
 from fscil.imagery.decoding import Pixels
 
@@ -32,22 +32,22 @@ class Engine:
         self.seed = seed
         self._checkpoint = checkpoint
 
-    def train(self, objective: nn.Module, course: Course) -> None:
+    def train(self, objective: nn.Module, spec: TrainingSpec) -> None:
         """See `training.train`. Modules are left in evaluation mode."""
-        train(objective.train(), course, self.device, self.seed, self._checkpoint)
+        train(objective.train(), spec, self.device, self.seed, self._checkpoint)
         objective.eval()
 
     def fit(self, module: nn.Module, loss: Callable[[], Tensor], schedule: Schedule) -> None:
         """Minimise `loss` over what trains in `module`, in fp32. An epoch is one step."""
         steps = step_count(schedule, 1)
-        descent = Descent(module, schedule, steps)
+        scheduled = ScheduledOptimizer(module, schedule, steps)
         total = torch.zeros((), device=self.device.where)
         for step in range(steps):
             value = loss()
             value.backward()
             total += value.detach()
-            descent.step(step)
-        descent.require_finite(total, steps - 1)
+            scheduled.step(step)
+        scheduled.require_finite(total, steps - 1)
 
     def embed(self, encoder: Encoder, images: Images, rows: Tensor | None = None) -> Tensor:
         """Features of `rows` on the device. Only what no rank's cache holds is computed, shared among the ranks."""

@@ -18,7 +18,7 @@ def trainable(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad and parameter.numel()]
 
 
-class Descent:
+class ScheduledOptimizer:
     """Linear warm-up, then a cosine to zero. The rate is a function of the step, so resuming needs no state."""
 
     def __init__(self, module: nn.Module, schedule: Schedule, steps: int) -> None:

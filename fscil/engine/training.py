@@ -15,7 +15,7 @@ from fscil.console import log, progress
 from fscil.engine import augment
 from fscil.engine.checkpoint import Checkpoint, resume
 from fscil.engine.device import Device
-from fscil.engine.optimise import Descent, step_count, trainable
+from fscil.engine.optimise import ScheduledOptimizer, step_count, trainable
 from fscil.engine.pixels import PixelFeed
 from fscil.hashing import derive_seed
 from fscil.imagery.decoding import Pixels
@@ -24,7 +24,7 @@ _CHECK_EVERY = 10  # looking at the loss waits for the device
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingSpec:
     """What to train on: `rows` of `pixels`, whose classes are `labels[rows]`, shown at `size` pixels."""
 
     pixels: Pixels
@@ -36,42 +36,42 @@ class Course:
     augmentation: Augmentation
 
 
-def train(objective: nn.Module, course: Course, device: Device, seed: int, checkpoint: Checkpoint | None) -> None:
+def train(objective: nn.Module, spec: TrainingSpec, device: Device, seed: int, checkpoint: Checkpoint | None) -> None:
     """Minimise the mean of `objective(images, one-hot targets)`, which returns one loss per image."""
-    per_epoch = math.ceil(len(course.rows) / course.schedule.batch_size)
-    steps = step_count(course.schedule, per_epoch)
+    per_epoch = math.ceil(len(spec.rows) / spec.schedule.batch_size)
+    steps = step_count(spec.schedule, per_epoch)
     if not steps or not trainable(objective):
         return
-    descent = Descent(objective, course.schedule, steps)
+    scheduled = ScheduledOptimizer(objective, spec.schedule, steps)
     first = 0
     if checkpoint and (saved := device.gather(checkpoint.read() if device.rank == 0 else None)[0]):
-        first = resume(saved, objective, descent.optimizer)
+        first = resume(saved, objective, scheduled.optimizer)
         log.info("Resuming the base session after epoch %d.", first)
     wrapped = objective
     if device.workers > 1:
         wrapped = DistributedDataParallel(objective, broadcast_buffers=False, gradient_as_bucket_view=True)
-    per_pass, batch_size = device.images_per_pass(course.size, training=True), course.schedule.batch_size
+    per_pass, batch_size = device.images_per_pass(spec.size, training=True), spec.schedule.batch_size
     # A CUDA graph can hold neither DDP's hooks nor gradients that accumulate over passes.
     graphs = device.workers == 1 and batch_size <= per_pass
     run = device.compiled(wrapped, (steps - first * per_epoch) * batch_size // device.workers, graphs)
-    feed = PixelFeed(course.pixels, device, reused=steps > per_epoch)
+    feed = PixelFeed(spec.pixels, device, reused=steps > per_epoch)
     total = torch.zeros((), device=device.where)
-    saving = checkpoint.saving(objective, descent.optimizer) if checkpoint and device.rank == 0 else nullcontext()
+    saving = checkpoint.saving(objective, scheduled.optimizer) if checkpoint and device.rank == 0 else nullcontext()
     with progress("train", steps - min(steps, first * per_epoch)) as advance, saving as save:
-        for step, rows, draws in _batches(course, seed, first, per_epoch, steps):
+        for step, rows, draws in _batches(spec, seed, first, per_epoch, steps):
             passes = list(_passes(len(rows), device, per_pass))
             for index, (part, weight) in enumerate(passes):
-                images, targets = _examples(course, feed, rows[part], draws[part])
+                images, targets = _examples(spec, feed, rows[part], draws[part])
                 quiet = isinstance(wrapped, DistributedDataParallel) and index < len(passes) - 1
                 with wrapped.no_sync() if quiet else nullcontext():  # type: ignore[operator]
                     with device.autocast():
                         loss = run(images, targets).sum() * weight
                     loss.backward()
                 total += loss.detach()
-            descent.step(step)
+            scheduled.step(step)
             ends_epoch = (step + 1) % per_epoch == 0 or step + 1 == steps
             if ends_epoch or step % _CHECK_EVERY == 0:
-                descent.require_finite(device.total(total), step)
+                scheduled.require_finite(device.total(total), step)
                 total.zero_()
             if save and ends_epoch:
                 save(step // per_epoch + 1)
@@ -82,13 +82,15 @@ def train(objective: nn.Module, course: Course, device: Device, seed: int, check
                 torch.distributed.broadcast(buffer, 0)
 
 
-def _batches(course: Course, seed: int, first: int, per_epoch: int, steps: int) -> Iterator[tuple[int, Tensor, Tensor]]:
+def _batches(
+    spec: TrainingSpec, seed: int, first: int, per_epoch: int, steps: int
+) -> Iterator[tuple[int, Tensor, Tensor]]:
     """The global batches. Each epoch has its own seed, so resuming needs no generator state. All batches are full, the
     last being topped up from the epoch's start, so that shapes never change."""
-    size = min(course.schedule.batch_size, len(course.rows))
+    size = min(spec.schedule.batch_size, len(spec.rows))
     for epoch in range(first, math.ceil(steps / per_epoch)):
         generator = torch.Generator().manual_seed(derive_seed(seed, epoch))
-        order = course.rows[torch.randperm(len(course.rows), generator=generator)].repeat(2)
+        order = spec.rows[torch.randperm(len(spec.rows), generator=generator)].repeat(2)
         for index in range(min(per_epoch, steps - epoch * per_epoch)):
             yield epoch * per_epoch + index, order[index * size : (index + 1) * size], augment.draw(size, generator)
 
@@ -107,8 +109,8 @@ def _passes(count: int, device: Device, per_pass: int) -> Iterator[tuple[slice, 
             yield slice(start, stop), device.workers / count
 
 
-def _examples(course: Course, feed: PixelFeed, rows: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+def _examples(spec: TrainingSpec, feed: PixelFeed, rows: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
     draws = feed.send(draws)
-    images = augment.augment(feed[rows], draws, course.augmentation, course.size)
-    targets = feed.send(F.one_hot(course.labels[rows], course.classes).float())
-    return augment.mix(images, targets, draws, course.augmentation)
+    images = augment.augment(feed[rows], draws, spec.augmentation, spec.size)
+    targets = feed.send(F.one_hot(spec.labels[rows], spec.classes).float())
+    return augment.mix(images, targets, draws, spec.augmentation)

@@ -3,7 +3,7 @@
 from fscil.records import Commit
 
 
-def objection(proposal: Commit, parent: Commit) -> str | None:
+def rejection_reason(proposal: Commit, parent: Commit) -> str | None:
     """Why `proposal` must not be promoted, if it loses more than `live.max_loss` points beyond sampling noise."""
     if not (proposal.metrics and parent.metrics and (change := proposal.metrics.forgetting)):
         return None

@@ -30,7 +30,7 @@ class Arrival:
         """Changes when a file that matters is added, replaced or removed."""
         return digest(sorted((f.path, f.size, f.stamp) for f in self.files if not files.is_sidecar(f)))
 
-    def holds_still(self) -> bool:
+    def files_unchanged(self) -> bool:
         """Whether the files are still as listed. A recursive copy sends `_SUCCESS` before the images beside it, so
         images that are newer than their mark must first have been left alone for a moment."""
         if any(file.name == files.SUCCESS and file.arrived < self.ended for file in self.files):

@@ -9,7 +9,7 @@ from filelock import Timeout
 from fscil.cache import machine_lock
 from fscil.console import log as logger
 from fscil.errors import BadInput, Conflict
-from fscil.live.gate import objection
+from fscil.live.gate import rejection_reason
 from fscil.live.history import live_head
 from fscil.live.inbox import Arrival, is_settled, set_aside, survey
 from fscil.records import Commit, Job, Metrics, Record
@@ -52,7 +52,7 @@ def learn_batch(log: Log, arrival: Arrival, runner: Runner) -> Outcome | None:
         note = notes.find(arrival.name)
         if is_settled(arrival.name, arrival.fingerprint, head, note) or set_aside(arrival.fingerprint, note):
             return None
-        if not arrival.holds_still():
+        if not arrival.files_unchanged():
             return None
         accepted = bool(note and note.state == "accepted" and note.fingerprint == arrival.fingerprint)
         try:
@@ -85,7 +85,7 @@ def _attempt(log: Log, head: Commit, arrival: Arrival, runner: Runner, accepted:
         receipt = head.ledger.get(arrival.name)
         if batch.train or batch.test:
             proposal = runner(Job(store=log.store.url, writer=str(blobs.writer), parent=head, batch=batch))
-            if not accepted and (reason := objection(proposal, head)):
+            if not accepted and (reason := rejection_reason(proposal, head)):
                 return Outcome(batch=arrival.name, state="held", reason=reason, metrics=proposal.metrics)
         elif receipt and receipt.withdrawn_at is None:
             return Outcome(batch=arrival.name, state="nothing-new", reason="Its files changed, but no image is new.")

@@ -1,6 +1,6 @@
 """One file per method."""
 
-from fscil.methods.base import Lesson, Method
+from fscil.methods.base import Method, TrainingBatch
 from fscil.methods.dem_sdc import DemSdc
 from fscil.methods.dem_vit import DemVit
 from fscil.methods.linear import Prototype, Ridge
@@ -14,4 +14,4 @@ METHODS: dict[str, type[Method]] = {
     "dem_sdc": DemSdc,
 }
 
-__all__ = ["METHODS", "Lesson", "Method"]
+__all__ = ["METHODS", "Method", "TrainingBatch"]

@@ -14,13 +14,13 @@ from fscil.config import Experiment
 from fscil.config.methods import Augmentation, Schedule
 from fscil.engine import Engine
 from fscil.engine.encoder import Encoder
-from fscil.engine.training import Course
+from fscil.engine.training import TrainingSpec
 from fscil.heads.confidence import Confidence
 from fscil.layers.experts import ExpertLayer
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingBatch:
     """One session's training images: never test images, never earlier ones. `labels` index `classes`, in which the
     last `new_classes` are new."""
 
@@ -41,9 +41,11 @@ class Lesson:
         wanted = (index >= self.new.start or name in self.descriptions for index, name in enumerate(self.classes))
         return torch.tensor(list(wanted)).nonzero()[:, 0]
 
-    def course(self, size: int, schedule: Schedule, augmentation: Augmentation, rows: Tensor | None = None) -> Course:
+    def training_spec(
+        self, size: int, schedule: Schedule, augmentation: Augmentation, rows: Tensor | None = None
+    ) -> TrainingSpec:
         rows = torch.arange(len(self.labels)) if rows is None else rows
-        return Course(self.images.pixels, self.labels, rows, len(self.classes), size, schedule, augmentation)
+        return TrainingSpec(self.images.pixels, self.labels, rows, len(self.classes), size, schedule, augmentation)
 
 
 class Answer(NamedTuple):
@@ -81,7 +83,7 @@ class Method(nn.Module, ABC):
         """Grow shapes and set what trains. Needs no data."""
 
     @abstractmethod
-    def learn(self, lesson: Lesson, engine: Engine) -> None: ...
+    def learn(self, batch: TrainingBatch, engine: Engine) -> None: ...
 
     @abstractmethod
     def classify(self, features: Tensor) -> Tensor:

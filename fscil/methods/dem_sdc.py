@@ -29,7 +29,7 @@ from fscil.layers.adapter import Adapter
 from fscil.layers.experts import ExpertLayer
 from fscil.layers.growing import Rows
 from fscil.layers.projector import ProjectorHead
-from fscil.methods.base import Lesson, Method, Objective
+from fscil.methods.base import Method, Objective, TrainingBatch
 from fscil.methods.symmetry import Symmetry
 
 _PROBE_IMAGES = 128
@@ -80,19 +80,19 @@ class DemSdc(Method):
         self.memory.grow(new_classes)
         self.text.grow(new_classes)
 
-    def learn(self, lesson: Lesson, engine: Engine) -> None:
-        labels = lesson.labels.to(engine.device.where)
-        if lesson.session:
-            self._describe(lesson)
-            self.remember(self.embed(lesson.images, engine), labels, lesson.new, engine)
+    def learn(self, batch: TrainingBatch, engine: Engine) -> None:
+        labels = batch.labels.to(engine.device.where)
+        if batch.session:
+            self._describe(batch)
+            self.remember(self.embed(batch.images, engine), labels, batch.new, engine)
             return
         # Rows are sorted by content hash within a class, so its first ones are a random choice.
-        rank, sizes = rank_in_class(lesson.labels), torch.bincount(lesson.labels)[lesson.labels]
-        probes = (rank < max(2, _PROBE_IMAGES // len(lesson.classes))).nonzero()[:, 0]
+        rank, sizes = rank_in_class(batch.labels), torch.bincount(batch.labels)[batch.labels]
+        probes = (rank < max(2, _PROBE_IMAGES // len(batch.classes))).nonzero()[:, 0]
         frozen = Encoder(self.backbone, self.config.backbone.crop)
-        self.symmetry.measure(self.config.imagery.overhead, frozen, lesson.images, probes, engine)
-        self._describe(lesson)
-        first = _visual([frozen], engine.embed(frozen, lesson.images, probes))
+        self.symmetry.measure(self.config.imagery.overhead, frozen, batch.images, probes, engine)
+        self._describe(batch)
+        first = _visual([frozen], engine.embed(frozen, batch.images, probes))
         self.projectors.classifier.put(
             slice(None), F.normalize(class_sums(first, labels[probes], len(self.text)), dim=1)
         )
@@ -104,13 +104,13 @@ class DemSdc(Method):
                 "flip": self.symmetry.mirrors and self.settings.augmentation.flip,
             }
             augmentation = self.settings.augmentation.model_copy(update=symmetries)
-            course = lesson.course(
+            spec = batch.training_spec(
                 self.config.backbone.size, self.settings.schedule, augmentation, (~unseen).nonzero()[:, 0]
             )
-            engine.train(Objective(self, self.base_loss), course)
+            engine.train(Objective(self, self.base_loss), spec)
         rows = (rank < self.settings.memory_images).nonzero()[:, 0]
         self.memory.add(
-            self._vectors(self.embed(lesson.images, engine, rows)), labels[rows], unseen[rows].to(labels.device)
+            self._vectors(self.embed(batch.images, engine, rows)), labels[rows], unseen[rows].to(labels.device)
         )
         self._fit_head(tune=False)
         if not self.adapter:
@@ -150,11 +150,11 @@ class DemSdc(Method):
                 semantic, targets @ self.text.rows, semantics.temperature
             )
 
-    def _describe(self, lesson: Lesson) -> None:
-        if self.text.rows.shape[1] and len(named := lesson.named):
-            names = [lesson.classes[index] for index in named]
+    def _describe(self, batch: TrainingBatch) -> None:
+        if self.text.rows.shape[1] and len(named := batch.named):
+            names = [batch.classes[index] for index in named]
             self.text.put(
-                named, text_prototypes(self.settings.semantics, names, lesson.descriptions, self.symmetry.overhead)
+                named, text_prototypes(self.settings.semantics, names, batch.descriptions, self.symmetry.overhead)
             )
 
     def _vectors(self, features: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from fscil.engine.optimise import trainable
 from fscil.heads.memory import PrototypeMemory, class_sums
 from fscil.layers.adapter import Adapter
 from fscil.layers.growing import Rows
-from fscil.methods.base import Lesson, Method, Objective
+from fscil.methods.base import Method, Objective, TrainingBatch
 
 _COSINE_SCALE = 16.0
 
@@ -42,20 +42,20 @@ class DemVit(Method):
         for layer in self.adapter.layers():
             layer.expand(session, self.settings.incremental.growth)
 
-    def learn(self, lesson: Lesson, engine: Engine) -> None:
-        settings, labels = self.settings, lesson.labels.to(engine.device.where)
-        if settings.semantics.enabled and len(named := lesson.named):
-            names = [lesson.classes[index] for index in named]
+    def learn(self, batch: TrainingBatch, engine: Engine) -> None:
+        settings, labels = self.settings, batch.labels.to(engine.device.where)
+        if settings.semantics.enabled and len(named := batch.named):
+            names = [batch.classes[index] for index in named]
             overhead = self.config.imagery.overhead is not False
-            self.text.put(named, text_prototypes(settings.semantics, names, lesson.descriptions, overhead))
+            self.text.put(named, text_prototypes(settings.semantics, names, batch.descriptions, overhead))
         if trainable(self.adapter):
-            self.head.put(slice(None), self._first_rows(lesson, labels, engine))
-            schedule = settings.incremental.schedule if lesson.session else settings.schedule
-            course = lesson.course(self.config.backbone.size, schedule, settings.augmentation)
-            engine.train(Objective(self, self.loss), course)
-        features = self.embed(lesson.images, engine)
+            self.head.put(slice(None), self._first_rows(batch, labels, engine))
+            schedule = settings.incremental.schedule if batch.session else settings.schedule
+            spec = batch.training_spec(self.config.backbone.size, schedule, settings.augmentation)
+            engine.train(Objective(self, self.loss), spec)
+        features = self.embed(batch.images, engine)
         self.memory.add(self._split(features).pooled, labels)
-        if not lesson.session:
+        if not batch.session:
             self.confidence.fit(self.classify(features), labels)
 
     def classify(self, features: Tensor) -> Tensor:
@@ -83,13 +83,13 @@ class DemVit(Method):
             return features @ prototypes.T
         return _COSINE_SCALE * F.normalize(features, dim=1) @ F.normalize(prototypes, dim=1).T
 
-    def _first_rows(self, lesson: Lesson, labels: Tensor, engine: Engine) -> Tensor:
+    def _first_rows(self, batch: TrainingBatch, labels: Tensor, engine: Engine) -> Tensor:
         """Random in the base session; later, the prototypes of the old classes and of the shots."""
-        if not lesson.session:
+        if not batch.session:
             return 0.02 * torch.randn(self.head.rows.shape)
-        pooled = self._split(self.embed(lesson.images, engine)).pooled
+        pooled = self._split(self.embed(batch.images, engine)).pooled
         shots = class_sums(pooled, labels, len(self.head)) / torch.bincount(labels, minlength=len(self.head))[:, None]
-        return torch.cat([self.memory.means[: lesson.new.start], shots[lesson.new]])
+        return torch.cat([self.memory.means[: batch.new.start], shots[batch.new]])
 
     def _split(self, features: Tensor) -> Encoded:
         return self.encoders()[0].split(features)

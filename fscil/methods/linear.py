@@ -14,7 +14,7 @@ from fscil.heads.discriminant import mean_weights, ridge_weights
 from fscil.heads.folds import cross_validated
 from fscil.heads.memory import MomentMemory, Moments
 from fscil.layers.growing import Rows
-from fscil.methods.base import Lesson, Method
+from fscil.methods.base import Method, TrainingBatch
 
 
 class _Linear(Method):
@@ -30,9 +30,9 @@ class _Linear(Method):
         self.memory.grow(new_classes)
         self.classifier.grow(new_classes)
 
-    def learn(self, lesson: Lesson, engine: Engine) -> None:
-        features = self._unit(self.embed(lesson.images, engine))
-        self.memory.add(features, lesson.labels.to(features.device))
+    def learn(self, batch: TrainingBatch, engine: Engine) -> None:
+        features = self._unit(self.embed(batch.images, engine))
+        self.memory.add(features, batch.labels.to(features.device))
         self.classifier.put(slice(None), self.weights(self.memory.moments()))
         self.confidence.fit(*cross_validated(self.memory, self.weights))
 

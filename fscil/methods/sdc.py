@@ -12,7 +12,7 @@ from fscil.config.methods import SdcConfig
 from fscil.engine import Engine
 from fscil.heads.memory import PrototypeMemory
 from fscil.layers.projector import ProjectorHead
-from fscil.methods.base import Lesson, Method, Objective
+from fscil.methods.base import Method, Objective, TrainingBatch
 
 
 class Sdc(Method):
@@ -29,23 +29,23 @@ class Sdc(Method):
         self.head.expand(session, new_classes)
         self.memory.grow(new_classes)
 
-    def learn(self, lesson: Lesson, engine: Engine) -> None:
-        labels, classifier = lesson.labels.to(engine.device.where), self.head.classifier
-        if not lesson.session:
+    def learn(self, batch: TrainingBatch, engine: Engine) -> None:
+        labels, classifier = batch.labels.to(engine.device.where), self.head.classifier
+        if not batch.session:
             classifier.put(slice(None), F.normalize(torch.randn(classifier.rows.shape), dim=1))
-            course = lesson.course(self.config.backbone.size, self.settings.schedule, self.settings.augmentation)
-            engine.train(Objective(self, self.base_loss), course)
+            spec = batch.training_spec(self.config.backbone.size, self.settings.schedule, self.settings.augmentation)
+            engine.train(Objective(self, self.base_loss), spec)
             self.backbone.freeze(engine.device.bf16)
-        features = self.embed(lesson.images, engine)[:, : self.backbone.width]
-        remembered = self.memory.means[: lesson.new.start].clone()
+        features = self.embed(batch.images, engine)[:, : self.backbone.width]
+        remembered = self.memory.means[: batch.new.start].clone()
         self.memory.add(features, labels)
         with torch.no_grad():
-            if not lesson.session:
+            if not batch.session:
                 self.confidence.fit(self.head(features), labels)
                 return
             # Projections share a large common part, which trained rows lack. With it, new rows would win every image.
-            directions = self.head.project(self.memory.means[lesson.new]) - self.head.project(remembered).mean(0)
-            classifier.put(lesson.new, classifier.rows[: lesson.new.start].norm(dim=1).mean() * F.normalize(directions))
+            directions = self.head.project(self.memory.means[batch.new]) - self.head.project(remembered).mean(0)
+            classifier.put(batch.new, classifier.rows[: batch.new.start].norm(dim=1).mean() * F.normalize(directions))
         self.head.dynamic.train()  # with fixed BatchNorm statistics, the paper's learning rate wrecks the old classes
         schedule = self.settings.incremental.schedule
         engine.fit(self.head, lambda: self.incremental_loss(features, labels, remembered), schedule)

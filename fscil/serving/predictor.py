@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fscil.engine import Engine
-from fscil.engine.recall import Recall
+from fscil.engine.lookup import FeatureLookup
 from fscil.errors import BadInput
 from fscil.hashing import content_id
 from fscil.imagery.decoding import Pixels, decode
@@ -41,8 +41,8 @@ class Predictor:
         return torch.cat([self.engine.encode(encoder, stacked, rows) for encoder in self.method.encoders()], 1)
 
     @cached_property
-    def _recall(self) -> Recall:
-        return Recall(self.method.encoders(), self.model.imagery, self.engine.device)
+    def _lookup(self) -> FeatureLookup:
+        return FeatureLookup(self.method.encoders(), self.model.imagery, self.engine.device)
 
     @torch.no_grad()
     def _answer(self, paths: Sequence[str], features: Tensor, top_k: int) -> list[Prediction]:
@@ -63,13 +63,13 @@ class Predictor:
 
     def predict_items(self, items: Iterable[Item], top_k: int, faults: list[str], threads: int) -> Iterator[Prediction]:
         """Holds one batch at a time. Unreadable images are named in `faults`."""
-        recall = self._recall
+        lookup = self._lookup
 
         def load(item: Item) -> tuple[str, str, Tensor | Pixels] | None:
             """The path, the id, and the features if they are known, else the pixels."""
             try:
                 id_ = content_id(data := read_item(item))
-                known = recall.find(id_)
+                known = lookup.find(id_)
                 return item.path, id_, decode(data, self.model.imagery) if known is None else known
             except BadInput as error:
                 faults.append(f"{item.path} {error}.")
@@ -79,7 +79,7 @@ class Predictor:
             features = {id_: found for _, id_, found in batch if isinstance(found, Tensor)}
             if new := {id_: found for _, id_, found in batch if not isinstance(found, Tensor)}:
                 vectors = self._embed(list(new.values())).cpu()
-                recall.keep(list(new), vectors)
+                lookup.keep(list(new), vectors)
                 features.update(zip(new, vectors, strict=True))
             paths, ids, _ = zip(*batch, strict=True)
             yield from self._answer(paths, torch.stack([features[id_] for id_ in ids]), top_k)

@@ -12,7 +12,7 @@ from fscil.catalogue.tables import Images
 from fscil.engine import Engine
 from fscil.engine.checkpoint import Checkpoint
 from fscil.hashing import derive_seed
-from fscil.methods import Lesson
+from fscil.methods import TrainingBatch
 from fscil.records import Commit, Job, Metrics, Model, base_key
 from fscil.session import state
 from fscil.session.evaluation import answer_tests, measure
@@ -47,7 +47,7 @@ def run_session(job: Job) -> Commit | None:
     taught = [Images(blobs, batch.train, batch.imagery)] if batch.train else []
     for images in taught:
         labels = torch.tensor(images.targets(positions))
-        method.learn(Lesson(session, images, labels, classes, len(new), batch.descriptions), engine)
+        method.learn(TrainingBatch(session, images, labels, classes, len(new), batch.descriptions), engine)
     learned = time.perf_counter()
 
     tests = (*(parent.tests if parent else ()), *([batch.test] if batch.test else ()))

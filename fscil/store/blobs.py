@@ -37,7 +37,7 @@ class Blobs:
         elif not _matches(name, path):
             with staged(path) as draft:
                 self.check_stored(name, draft)
-            _vouch(name, path)
+            _record_checksum(name, path)
         return path
 
     def check_stored(self, name: str, scratch: Path) -> None:
@@ -83,7 +83,7 @@ class Blobs:
             self.store.upload(f"blobs/{name}", draft)
         if not _matches(name, path):
             settle(draft, path)
-            _vouch(name, path)
+            _record_checksum(name, path)
 
     @property
     def _folder(self) -> Path:
@@ -93,9 +93,9 @@ class Blobs:
         assert self.writer, "only a writer pins"
         self.store.write(f"pins/{self.writer}.{uuid.uuid4().hex}", "\n".join(names).encode())
         for collector in self.store.names("collectors"):
-            self._outwait(f"collectors/{collector}")
+            self._wait_for_gc(f"collectors/{collector}")
 
-    def _outwait(self, key: str) -> None:
+    def _wait_for_gc(self, key: str) -> None:
         """A live collector keeps changing its marker. Watching for that needs no agreement between clocks."""
         last, since = None, time.monotonic()
         while (beat := self.store.read(key)) is not None:
@@ -137,7 +137,7 @@ def _matches(name: str, path: Path) -> bool:
     return _checksums[path][1] == name.partition(".")[0]
 
 
-def _vouch(name: str, path: Path) -> None:
+def _record_checksum(name: str, path: Path) -> None:
     """For a file just written from checked content. Another process may already have trimmed it from the cache."""
     with suppress(FileNotFoundError):
         _checksums[path] = _state(path), name.partition(".")[0]

@@ -12,7 +12,7 @@ from fscil.engine import Engine, augment
 from fscil.engine.checkpoint import Checkpoint
 from fscil.engine.device import Device
 from fscil.engine.encoder import Encoder
-from fscil.engine.training import Course, _passes
+from fscil.engine.training import TrainingSpec, _passes
 from fscil.errors import Outage
 from fscil.store.objects import Store
 from tests.support.commands import fscil, wait_for
@@ -20,7 +20,7 @@ from tests.support.images import TINY
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (21, 8, 8, 3), np.uint8)
 MIXING = Augmentation(mixup=0.4, cutmix=0.4, rotate=10, contrast=0.2)
-COURSE = Course(PIXELS, torch.arange(21) % 3, torch.arange(21), 3, 8, Schedule(epochs=4, batch_size=9), MIXING)
+SPEC = TrainingSpec(PIXELS, torch.arange(21) % 3, torch.arange(21), 3, 8, Schedule(epochs=4, batch_size=9), MIXING)
 
 
 class Linear(torch.nn.Module):
@@ -37,7 +37,7 @@ class Linear(torch.nn.Module):
 
 
 def trained(objective, checkpoint=None):
-    Engine(EngineSettings(precision="fp32"), 0, checkpoint).train(objective, COURSE)
+    Engine(EngineSettings(precision="fp32"), 0, checkpoint).train(objective, SPEC)
     return objective.layer.weight
 
 

@@ -16,7 +16,7 @@ from fscil.config.methods import Backbone as BackboneSettings
 from fscil.config.methods import Projector, Semantics
 from fscil.engine import Engine
 from fscil.layers.projector import ProjectorHead
-from fscil.methods import METHODS, Lesson
+from fscil.methods import METHODS, TrainingBatch
 from fscil.methods.symmetry import recognisability
 from tests.support.commands import fscil, sets
 from tests.support.images import TINY
@@ -127,5 +127,5 @@ def test_new_rows_of_sdc_do_not_swallow_the_old_classes():
     method.head.classifier.put(slice(None), projected - projected.mean(0))
     method.expand(1, 1)
     method.embed = lambda *_: features[3:]
-    method.learn(Lesson(1, None, torch.tensor([3]), "abcd", 1, {}), Engine(EngineSettings()))
+    method.learn(TrainingBatch(1, None, torch.tensor([3]), "abcd", 1, {}), Engine(EngineSettings()))
     assert method.classify(features).argmax(1).tolist() == [0, 1, 2, 3]

@@ -14,7 +14,7 @@ from fscil.errors import Outage
 from fscil.records import Imagery
 
 
-class Recall:
+class FeatureLookup:
     """Vectors of all `encoders`, side by side. Predicting needs no cache, so one that fails is passed over."""
 
     def __init__(self, encoders: Sequence[Encoder], imagery: Imagery, device: Device) -> None:
