@@ -1,4 +1,7 @@
-"""Experiments and sweeps as validated, frozen values. Nothing here imports torch, so a typo is refused at once."""
+"""Configs and sweep files as validated, frozen values.
+
+Nothing here imports torch, so a mistyped key is refused without delay. `docs/settings.md` lists every setting.
+"""
 
 from fscil.config.experiment import Experiment
 from fscil.config.loading import load_experiment, override

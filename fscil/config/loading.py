@@ -28,12 +28,13 @@ class _Loader(yaml.SafeLoader):
 
 
 def bundled(*folder: str) -> dict[str, Path]:
+    """The YAML files that ship in `configs/`, or in a folder of it, by name."""
     root = Path(str(resources.files("fscil.configs"))).joinpath(*folder)
     return {path.stem: path for path in sorted(root.glob("*.yaml"))}
 
 
 def locate(name: str, choices: Mapping[str, Path], beside: Path = Path()) -> Path:
-    """The file behind a bundled name or a path."""
+    """The file for `name`, which is a key of `choices` or a path relative to the folder `beside`."""
     if name in choices:
         return choices[name]
     path = beside / Path(name).expanduser()
@@ -54,7 +55,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` strings as a mapping. A value is YAML, or else plain text."""
+    """Turn `KEY=VALUE` strings into a mapping. A value is parsed as YAML, or kept as text if that fails."""
     values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -68,10 +69,12 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def load_experiment(name: str, overrides: Mapping[str, Any] | None = None, beside: Path = Path()) -> Experiment:
+    """Load a bundled config or a YAML file on top of the configs that it extends, then apply `overrides`."""
     return override(_load(locate(name, bundled(), beside), ()), overrides or {})
 
 
 def _load(path: Path, chain: tuple[Path, ...]) -> Experiment:
+    """`chain` holds the files that led here through `extends`, to detect a cycle."""
     if path.resolve() in chain:
         raise FscilError(f"{path} extends itself.")
     document = read_yaml(path)
@@ -82,7 +85,11 @@ def _load(path: Path, chain: tuple[Path, ...]) -> Experiment:
 
 
 def override(config: Experiment, changes: Mapping[str, Any], source: str = "the settings") -> Experiment:
-    """Apply nested or dotted `changes`. Naming another method first resets the method's fields."""
+    """A copy of `config` with `changes`, whose keys may be nested or dotted.
+
+    Naming another method first resets the method's settings to that method's defaults. `source` says in an error
+    message where the changes came from.
+    """
     values = config.model_dump()
     flat = flatten(changes)
     name = flat.get("method.name", config.method.name)
@@ -92,8 +99,9 @@ def override(config: Experiment, changes: Mapping[str, Any], source: str = "the 
         values["method"] = METHODS[name]().model_dump()
     known = list(flatten(values))
     for key, value in flat.items():
-        if value is None and any(other.startswith(f"{key}.") for other in known) and key != "method.companion":
-            continue  # a heading whose lines are all commented out
+        # YAML reads a heading whose lines are all commented out as null. Only the companion can really be null.
+        if value is None and _is_group(key, known) and key != "method.companion":
+            continue
         *parents, leaf = key.split(".")
         node = values
         for parent in parents:
@@ -104,7 +112,12 @@ def override(config: Experiment, changes: Mapping[str, Any], source: str = "the 
     return validate(Experiment, values, source, known)
 
 
+def _is_group(key: str, known: Iterable[str]) -> bool:
+    return any(other.startswith(f"{key}.") for other in known)
+
+
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested mappings into dotted keys: `{"a": {"b": 1}}` becomes `{"a.b": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
@@ -112,17 +125,24 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def differences(one: Experiment, other: Experiment) -> list[str]:
+    """Describe each setting that both configs have and that differs, as `key (old → new)`."""
     old, new = flatten(one.model_dump(mode="json")), flatten(other.model_dump(mode="json"))
     return [f"{key} ({old[key]} → {new[key]})" for key in old if key in new and old[key] != new[key]]
 
 
 def validate(model: type[Model], values: Mapping[str, Any], source: str, known: Iterable[str] = ()) -> Model:
+    """Build `model` from `values`, or raise one `FscilError` that lists every fault by its dotted key.
+
+    For an unknown key, the message suggests the closest of the `known` keys.
+    """
     try:
         return model.model_validate(values)
     except ValidationError as error:
         lines = []
         for fault in error.errors():
-            key = ".".join(str(step) for step in fault["loc"] if step not in METHODS and "[" not in str(step))
+            # Pydantic's path also names the member of each union that it tried, which is no part of the key.
+            steps = [str(step) for step in fault["loc"] if step not in METHODS and "[" not in str(step)]
+            key = ".".join(steps)
             if fault["type"] != "extra_forbidden":
                 lines.append(f"{key}: {fault['msg']} (got {fault['input']!r})")
                 continue

@@ -1,4 +1,4 @@
-"""A sweep file, and the variants that it stands for."""
+"""A sweep file, and the variants of a config that it expands to."""
 
 import itertools
 import json
@@ -21,21 +21,69 @@ Range = Annotated[
 
 
 class Search(Settings):
-    samples: int = Field(default=8, ge=1, le=MAX_TRIALS)
-    seed: int = 0
-    space: dict[str, Range] = Field(min_length=1)
+    """A random search over settings."""
+
+    samples: int = Field(
+        default=8,
+        ge=1,
+        le=MAX_TRIALS,
+        description="The number of points to draw. Raising it keeps the points already drawn.",
+    )
+    seed: int = Field(default=0, description="The seed of the draws.")
+    space: dict[str, Range] = Field(
+        min_length=1,
+        description=(
+            "For each dotted key, the distribution to draw from: `{uniform: [LOW, HIGH]}`, `{loguniform: [LOW, "
+            "HIGH]}`, `{randint: [LOW, HIGH]}` (which excludes HIGH) or `{choice: [A, B]}`."
+        ),
+    )
 
 
 class SweepFile(Settings):
-    config: str
-    seeds: tuple[int, ...] = Field(default=(0,), min_length=1)
-    set: Changes = {}
-    variants: dict[str, Changes] = {}
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
-    search: Search | None = None
-    baseline: str | None = None
-    gpus_per_trial: float = Field(default=1.0, gt=0, le=1)
-    max_concurrent: PositiveInt | None = None
+    """A sweep runs one trial for each combination of variant, grid point, search point and seed."""
+
+    config: str = Field(
+        description="The config that every trial starts from: a bundled name, or a path relative to the sweep file."
+    )
+    seeds: tuple[int, ...] = Field(
+        default=(0,), min_length=1, description="The values of `seed` with which each variant is run."
+    )
+    set: Changes = Field(
+        default={}, description="Changes to the config for all trials, as dotted or nested keys with their values."
+    )
+    variants: dict[str, Changes] = Field(
+        default={},
+        description=(
+            "Named alternatives, each with its own changes to the config. If there are none, the config itself is the "
+            "only one."
+        ),
+    )
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
+        default={},
+        description="For each dotted key, a list of values to try. Every combination is run with every variant.",
+    )
+    search: Search | None = Field(
+        default=None,
+        description=(
+            "A random search, whose points are scored on validation images; only the best is then run on the test "
+            "set. Null runs no search."
+        ),
+    )
+    baseline: str | None = Field(
+        default=None, description="The name of the variant with which reports compare the others. Null means the first."
+    )
+    gpus_per_trial: float = Field(
+        default=1.0,
+        gt=0,
+        le=1,
+        description=(
+            "The share of a GPU that each trial reserves: 0.5 runs two trials on each. On a cluster without GPUs, "
+            "each trial reserves one CPU."
+        ),
+    )
+    max_concurrent: PositiveInt | None = Field(
+        default=None, description="The most trials that run at once. Null runs as many as the cluster has room for."
+    )
 
     @field_validator("grid", "set", mode="before")
     @classmethod
@@ -60,32 +108,39 @@ class SweepFile(Settings):
 
 
 class Sweep(Settings):
-    name: str
-    file: SweepFile
-    base: Experiment
+    """A sweep file together with the config that it varies."""
+
+    name: str = Field(description="The sweep file's name without its extension.")
+    file: SweepFile = Field(description="The validated contents of the sweep file.")
+    base: Experiment = Field(
+        description="The config that the variants change, with the file's `set` and any overrides applied."
+    )
 
     def variants(self, samples: tuple[Changes, ...] = ({},)) -> dict[str, Changes]:
-        """Named variants × the grid × the `samples` of a search."""
-        points = [
-            dict(zip(self.file.grid, values, strict=True)) for values in itertools.product(*self.file.grid.values())
-        ]
+        """The changes for each combination of named variant, grid point and search sample, by its display name."""
+        grid, named = self.file.grid, self.file.variants or {"": {}}
+        points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
         found = {}
-        for (name, changes), point, sample in itertools.product(
-            (self.file.variants or {"": {}}).items(), points, samples
-        ):
+        for (name, changes), point, sample in itertools.product(named.items(), points, samples):
             settings = [
                 f"{key}={value if isinstance(value, str) else json.dumps(value)}"
                 for key, value in (point | sample).items()
             ]
-            found[", ".join(filter(None, [name, *settings])) or "default"] = flatten(changes) | point | sample
+            title = ", ".join(filter(None, [name, *settings])) or "default"
+            found[title] = flatten(changes) | point | sample
         return found
 
     def experiment(self, variant: str, changes: Changes, seed: int) -> Experiment:
+        """The config of one trial. `variant` names it in error messages."""
         return override(self.base, {"seed": seed, **changes}, source=f"the variant {variant!r}")
 
 
 def load_sweep(name: str, config: str | None = None, overrides: Mapping[str, Any] | None = None) -> Sweep:
-    """`config` replaces the file's. In `overrides`, `seeds` replaces its seeds and the rest changes its config."""
+    """Load a bundled sweep or a sweep file, and check that all its variants are valid configs.
+
+    `config` replaces the config that the file names. In `overrides`, the keys `seeds`, `gpus_per_trial` and
+    `max_concurrent` replace those of the file, and all others change the config.
+    """
     path = locate(name, bundled("sweeps"))
     overrides = dict(overrides or {})
     own = {key: overrides.pop(key) for key in ("seeds", "gpus_per_trial", "max_concurrent") if key in overrides}
