@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint docs bench install
 
 demo: install
 	$(BIN)/fscil demo
@@ -13,6 +13,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy fscil flows
+
+docs: install
+	$(BIN)/python -m fscil.config.reference > docs/settings.md
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
