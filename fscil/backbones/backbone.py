@@ -20,7 +20,12 @@ from fscil.records import Architecture
 
 
 class Backbone(nn.Module):
-    """Once frozen, `blob` names the weights, and `unstored` holds their file if the store may not have it yet."""
+    """An image network, with the resizing and normalisation that its input needs.
+
+    `width` is the length of its feature vectors, and `takes_experts` says whether it is a plain ViT. `freeze` sets
+    `blob` to the content-derived name of the weights' file, and `unstored` to that file's bytes, which are held until
+    the store has them.
+    """
 
     mean: Tensor
     std: Tensor
@@ -38,6 +43,7 @@ class Backbone(nn.Module):
 
     @classmethod
     def create(cls, config: settings.Backbone) -> Self:
+        """Build the network that `config` names, downloading its pretrained weights if they are not cached."""
         source = hub.repository(config)
         network, revision, weights = config.name, None, None
         options: dict[str, Any] = {}
@@ -45,12 +51,15 @@ class Backbone(nn.Module):
         stats = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
         if config.pretrained or "/" in config.name:
             folder = hub.snapshot(source, config.revision)
-            revision, described = folder.name, json.loads((folder / "config.json").read_bytes())
+            revision = folder.name
+            described = json.loads((folder / "config.json").read_bytes())
             if described.get("model_type") == "siglip":
-                network, stats = "vit_base_patch16_siglip_224", {"mean": (0.5,) * 3, "std": (0.5,) * 3}
+                network = "vit_base_patch16_siglip_224"
+                stats = {"mean": (0.5,) * 3, "std": (0.5,) * 3}
                 options, state = siglip.load_image_tower(folder, config.size)
-            elif "architecture" in described:
-                network, stats = described["architecture"], {key: described["pretrained_cfg"][key] for key in stats}
+            elif "architecture" in described:  # a timm model
+                network = described["architecture"]
+                stats = {key: described["pretrained_cfg"][key] for key in stats}
                 options, weights = described.get("model_args", {}), folder / "model.safetensors"
             else:
                 raise FscilError(f"Unknown backbone {config.name!r}: it is neither a timm model nor a SigLIP model.")
@@ -67,7 +76,7 @@ class Backbone(nn.Module):
         return cls(architecture, net)
 
     def freeze(self, bf16: bool) -> None:
-        """Fix the weights and their identity. What is stored keeps its full precision."""
+        """Stop all training, and serialise and name the weights. `bf16` narrows only the copy in memory."""
         self.requires_grad_(False).eval()
         self.unstored = save({name: value.cpu().contiguous() for name, value in self.state_dict().items()})
         self.blob = blob_name(self.unstored, ".safetensors")
@@ -75,7 +84,7 @@ class Backbone(nn.Module):
             self.narrow()
 
     def narrow(self) -> None:
-        """Hold frozen weights in bf16, which autocast would otherwise convert at every step."""
+        """Convert the frozen weights to bf16 once, so that autocast need not convert them at every step."""
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 layer.bfloat16()
@@ -83,9 +92,11 @@ class Backbone(nn.Module):
             self.net.blocks.bfloat16()
 
     def train(self, mode: bool = True) -> Self:
+        """Set the training mode, except that a frozen backbone always stays in evaluation mode."""
         return super().train(mode and self.blob is None)
 
     def require_vit(self, method: str) -> None:
+        """Raise an error that names `method` unless this network can take experts."""
         if not self.takes_experts:
             raise FscilError(
                 f"{method} puts experts into a plain Vision Transformer, which {self.architecture.name} is not. "
@@ -93,13 +104,14 @@ class Backbone(nn.Module):
             )
 
     def normalise(self, images: Tensor) -> Tensor:
-        """From (n, 3, any, any) in [0, 1] to the network's input."""
+        """Resize and standardise `images`, (n, 3, side, side) in [0, 1], into the network's input."""
         size = self.architecture.size
         if images.shape[-1] != size:
             images = F.interpolate(images, (size, size), mode="bicubic")
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
+        """The pooled features, (n, width) in fp32, of `images`, (n, 3, side, side) in [0, 1]."""
         x = self.normalise(images)
         return (vit.encode(self.net, x).pooled if self.takes_experts else self.net(x)).float()
 

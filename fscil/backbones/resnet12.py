@@ -25,11 +25,13 @@ class _Stage(nn.Module):
         self.shortcut = nn.Sequential(*_convolution(inputs, width, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        # The activation is monotonic, so pooling first gives the same result on a quarter of the values.
+        # The activation is monotonic, so pooling before it gives the same result with a quarter of the work.
         return F.leaky_relu(F.max_pool2d(self.body(x) + self.shortcut(x), 2), 0.1)
 
 
 class ResNet12(nn.Module):
+    """Four residual stages, each of which halves the resolution. Maps (n, 3, side, side) to (n, 640)."""
+
     num_features = _WIDTHS[-1]
 
     def __init__(self) -> None:

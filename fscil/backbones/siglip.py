@@ -1,4 +1,4 @@
-"""SigLIP's image tower, loaded through transformers and laid out as a timm ViT, so that one code path runs both."""
+"""Convert SigLIP's image encoder from transformers' layout to timm's, so that it runs like any other ViT."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Each maps transformers' module names to timm's: first within every block, then outside the blocks.
 _BLOCK = {
     "layer_norm1": "norm1",
     "self_attn.out_proj": "attn.proj",
@@ -24,7 +25,10 @@ _ONCE = {
 
 
 def load_image_tower(folder: Path, size: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Options for timm's `vit_base_patch16_siglip_224`, and its weights for `size` pixels."""
+    """Read the model in `folder`. Return options for timm's `vit_base_patch16_siglip_224`, and its state dict.
+
+    The position embeddings are resampled for images of `size` pixels a side.
+    """
     import transformers
     from timm.layers import resample_abs_pos_embed
 
@@ -40,19 +44,21 @@ def load_image_tower(folder: Path, size: int) -> tuple[dict[str, Any], dict[str,
     }
     for kind in ("weight", "bias"):
         state |= {f"{new}.{kind}": source[f"{old}.{kind}"] for old, new in _ONCE.items()}
+        # The pooling head packs query, key and value into one tensor, from which timm splits off the query.
         packed = source[f"head.attention.in_proj_{kind}"]
         state |= {f"attn_pool.q.{kind}": packed[:width], f"attn_pool.kv.{kind}": packed[width:]}
         for layer in range(config.num_hidden_layers):
             old, new = f"encoder.layers.{layer}", f"blocks.{layer}"
             state |= {f"{new}.{to}.{kind}": source[f"{old}.{name}.{kind}"] for name, to in _BLOCK.items()}
-            state[f"{new}.attn.qkv.{kind}"] = torch.cat([source[f"{old}.self_attn.{x}_proj.{kind}"] for x in "qkv"])
+            projections = [source[f"{old}.self_attn.{part}_proj.{kind}"] for part in "qkv"]
+            state[f"{new}.attn.qkv.{kind}"] = torch.cat(projections)
     options = {
         "img_size": size,
         "patch_size": config.patch_size,
         "embed_dim": width,
         "depth": config.num_hidden_layers,
         "num_heads": config.num_attention_heads,
-        "mlp_ratio": (config.intermediate_size + 0.5) / width,  # timm rounds the product down
+        "mlp_ratio": (config.intermediate_size + 0.5) / width,  # timm rounds width × ratio down, hence the 0.5
         "act_layer": "gelu_tanh",
     }
     return options, state

@@ -20,7 +20,10 @@ _TURNS: dict[View, int] = {"quarter": 1, "half": 2, "three-quarters": 3}
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Make a new one after training: `identity` is worked out once."""
+    """Computes each image's feature vector as the mean over `views` of its central `crop`.
+
+    `identity` is computed only once, so make a new encoder after the adapter has been trained.
+    """
 
     backbone: Backbone
     crop: float
@@ -29,13 +32,13 @@ class Encoder:
 
     @property
     def widths(self) -> list[int]:
-        """Of `pooled`, `semantic` and `middle`, which a feature vector holds side by side."""
+        """The widths of `pooled`, `semantic` and `middle`, which a feature vector holds in that order. 0 if absent."""
         width = self.backbone.width
         return [width, self.adapter.text_width if self.adapter else 0, width if self.backbone.takes_experts else 0]
 
     @cached_property
     def identity(self) -> str:
-        """Equal for encoders that compute the same function."""
+        """A hash of everything that affects the features. Encoders with the same identity can share cached features."""
         assert self.backbone.blob, "only a frozen backbone has an identity"
         hashed = hashlib.sha256()
         for name, value in self.adapter.state_dict().items() if self.adapter else ():
@@ -45,12 +48,14 @@ class Encoder:
         return digest(self.backbone.blob, built, self.crop, self.views, self.widths, scales, hashed.hexdigest())
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        """uint8 (n, side, side, 3) to (n, sum of widths)."""
+        """The features, (n, sum of widths), of uint8 `pixels`, (n, side, side, 3)."""
         images = centre(to_unit(pixels), self.crop)
         views = torch.stack([_view(images, view) for view in self.views], 1)
-        return self.features(views.flatten(0, 1)).unflatten(0, (-1, len(self.views))).mean(1)
+        per_view = self.features(views.flatten(0, 1)).unflatten(0, (-1, len(self.views)))
+        return per_view.mean(1)
 
     def features(self, images: Tensor) -> Tensor:
+        """The features, (n, sum of widths), of `images`, (n, 3, side, side) in [0, 1], without cropping or views."""
         if not self.backbone.takes_experts:
             return self.backbone(images)
         if self.adapter:
@@ -60,6 +65,7 @@ class Encoder:
         return torch.cat([part for part, width in zip(encoded, self.widths, strict=True) if width], 1)
 
     def split(self, features: Tensor) -> vit.Encoded:
+        """Cut feature vectors into their three parts. An absent part has width 0."""
         return vit.Encoded(*features.split(self.widths, 1))
 
 

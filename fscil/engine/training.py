@@ -1,4 +1,8 @@
-"""The training loop over images: the same code in one process and on each DDP rank."""
+"""The training loop over images. The same code runs in a single process and on each rank of DDP.
+
+Each step takes one *batch*, which is the same for any number of workers. Each rank takes a share of the batch, and
+splits that into *passes* that fit its memory. The passes' gradients add up to that of the whole batch.
+"""
 
 import math
 from collections.abc import Iterator
@@ -20,12 +24,16 @@ from fscil.engine.pixels import PixelFeed
 from fscil.hashing import derive_seed
 from fscil.imagery.decoding import Pixels
 
-_CHECK_EVERY = 10  # looking at the loss waits for the device
+_CHECK_EVERY = 10  # steps between checks of the loss, because reading it makes the CPU wait for the device
 
 
 @dataclass(frozen=True)
 class TrainingSpec:
-    """What to train on: `rows` of `pixels`, whose classes are `labels[rows]`, shown at `size` pixels."""
+    """What to train on, and how.
+
+    `rows` are the indices into `pixels` and `labels` of the images to use. `classes` is the number of classes, and
+    `size` is the side, in pixels, at which the network sees the images.
+    """
 
     pixels: Pixels
     labels: Tensor
@@ -37,7 +45,11 @@ class TrainingSpec:
 
 
 def train(objective: nn.Module, spec: TrainingSpec, device: Device, seed: int, checkpoint: Checkpoint | None) -> None:
-    """Minimise the mean of `objective(images, one-hot targets)`, which returns one loss per image."""
+    """Minimise the mean of `objective(images, targets)`, which returns one loss per image.
+
+    `images` are (n, 3, size, size), and `targets` are (n, classes): one-hot, unless mixing blends them. With a
+    `checkpoint`, training resumes from it if it exists, and rank 0 saves to it after every epoch.
+    """
     per_epoch = math.ceil(len(spec.rows) / spec.schedule.batch_size)
     steps = step_count(spec.schedule, per_epoch)
     if not steps or not trainable(objective):
@@ -53,7 +65,8 @@ def train(objective: nn.Module, spec: TrainingSpec, device: Device, seed: int, c
     per_pass, batch_size = device.images_per_pass(spec.size, training=True), spec.schedule.batch_size
     # A CUDA graph can hold neither DDP's hooks nor gradients that accumulate over passes.
     graphs = device.workers == 1 and batch_size <= per_pass
-    run = device.compiled(wrapped, (steps - first * per_epoch) * batch_size // device.workers, graphs)
+    images_left = (steps - first * per_epoch) * batch_size // device.workers
+    run = device.compiled(wrapped, images_left, graphs)
     feed = PixelFeed(spec.pixels, device, reused=steps > per_epoch)
     total = torch.zeros((), device=device.where)
     saving = checkpoint.saving(objective, scheduled.optimizer) if checkpoint and device.rank == 0 else nullcontext()
@@ -62,8 +75,9 @@ def train(objective: nn.Module, spec: TrainingSpec, device: Device, seed: int, c
             passes = list(_passes(len(rows), device, per_pass))
             for index, (part, weight) in enumerate(passes):
                 images, targets = _examples(spec, feed, rows[part], draws[part])
-                quiet = isinstance(wrapped, DistributedDataParallel) and index < len(passes) - 1
-                with wrapped.no_sync() if quiet else nullcontext():  # type: ignore[operator]
+                # The ranks exchange gradients only once per step, in the last pass.
+                defer_sync = isinstance(wrapped, DistributedDataParallel) and index < len(passes) - 1
+                with wrapped.no_sync() if defer_sync else nullcontext():  # type: ignore[operator]
                     with device.autocast():
                         loss = run(images, targets).sum() * weight
                     loss.backward()
@@ -76,7 +90,7 @@ def train(objective: nn.Module, spec: TrainingSpec, device: Device, seed: int, c
             if save and ends_epoch:
                 save(step // per_epoch + 1)
             advance(1)
-    if device.workers > 1:  # BatchNorm's statistics are each rank's own; all go on with those of rank 0
+    if device.workers > 1:  # each rank has its own BatchNorm statistics, so copy those of rank 0 to all
         for buffer in objective.buffers():
             if buffer.numel() and buffer.is_floating_point():
                 torch.distributed.broadcast(buffer, 0)
@@ -85,25 +99,36 @@ def train(objective: nn.Module, spec: TrainingSpec, device: Device, seed: int, c
 def _batches(
     spec: TrainingSpec, seed: int, first: int, per_epoch: int, steps: int
 ) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """The global batches. Each epoch has its own seed, so resuming needs no generator state. All batches are full, the
-    last being topped up from the epoch's start, so that shapes never change."""
+    """Yield each step's index, rows and augmentation draws, from epoch `first` on. All ranks get the same.
+
+    Each epoch has its own seed, so resuming needs no generator state. An epoch's last batch is filled up with its first
+    images, so every batch has the same shape.
+    """
     size = min(spec.schedule.batch_size, len(spec.rows))
     for epoch in range(first, math.ceil(steps / per_epoch)):
         generator = torch.Generator().manual_seed(derive_seed(seed, epoch))
         order = spec.rows[torch.randperm(len(spec.rows), generator=generator)].repeat(2)
         for index in range(min(per_epoch, steps - epoch * per_epoch)):
-            yield epoch * per_epoch + index, order[index * size : (index + 1) * size], augment.draw(size, generator)
+            rows = order[index * size : (index + 1) * size]
+            yield epoch * per_epoch + index, rows, augment.draw(size, generator)
 
 
 def _passes(count: int, device: Device, per_pass: int) -> Iterator[tuple[slice, float]]:
-    """This rank's parts of a batch, weighted so that DDP's average over ranks is the mean over the whole batch."""
+    """Yield this rank's passes over `count` images, each as a slice of the batch and a weight for its summed loss.
+
+    The weight makes DDP's average over the ranks equal to the mean over the whole batch. Every pass starts at an even
+    index, so the pairs that `augment.mix` blends stay together.
+    """
     share = device.share(count)
-    if share.start == share.stop:  # more ranks than pairs: join the gradient exchange with weight zero
+    if share.start == share.stop:
+        # There are more ranks than pairs. This rank has no images, but must still join the exchange of gradients.
         yield slice(0, 2), 0.0
+        return
     own = share.stop - share.start
-    length = 2 * math.ceil(own / math.ceil(own / per_pass) / 2) if own else 1
+    pass_count = math.ceil(own / per_pass)
+    length = 2 * math.ceil(own / pass_count / 2)
     for start in range(share.start, share.stop, length):
-        # A last image on its own joins the pass before it: BatchNorm cannot train on one.
+        # BatchNorm cannot train on one image, so a single image left at the end joins the pass before it.
         if start == share.start or share.stop - start > 1:
             stop = start + length if share.stop - start - length > 1 else share.stop
             yield slice(start, stop), device.workers / count

@@ -11,7 +11,11 @@ from fscil.layers.experts import ExpertLayer
 
 
 class Adapter(nn.Module):
-    """With `text_width`, `semantic` lies in the text encoder's space. The backbone is passed in, not owned."""
+    """The expert layers and the semantic token for one ViT. The backbone is passed to `forward`, and not stored.
+
+    `text_width` is the width of the text encoder's vectors, or 0 if no text is used. If it is set, the `semantic`
+    output is projected to that width, so that it can be compared with text.
+    """
 
     def __init__(self, backbone: Backbone, config: Experts, text_width: int = 0) -> None:
         super().__init__()
@@ -23,15 +27,18 @@ class Adapter(nn.Module):
         self.experts = nn.ModuleDict({str(layer): ExpertLayer(width, config, count) for layer in layers})
         self.experts.requires_grad_(count > 0)
         self.text_width = text_width
-        # A vision-language tower has no class token to sit beside, and its pooled output already matches its text.
+        # The semantic token goes beside the class token. A vision-language model such as SigLIP has none, and needs
+        # none, because its pooled output already matches its text.
         wants_token = text_width and backbone.net.global_pool == "token"
         self.token = nn.Parameter(0.02 * torch.randn(width)) if wants_token else None
         self.to_text = nn.Linear(width, text_width, bias=False) if text_width not in (0, width) else nn.Identity()
 
     def layers(self) -> list[ExpertLayer]:
+        """The expert layers in the order of their blocks, including those that have no expert yet."""
         return [layer for layer in self.experts.values() if isinstance(layer, ExpertLayer)]
 
     def forward(self, backbone: Backbone, images: Tensor) -> vit.Encoded:
+        """Encode `images`, (n, 3, side, side) in [0, 1], with the experts and the token added to `backbone`."""
         active = {int(key): layer for key, layer in self.experts.items() if layer.count}
         experts = [active.get(index) for index in range(self._depth)]
         encoded = vit.encode(backbone.net, backbone.normalise(images), experts, self.token)

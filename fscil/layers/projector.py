@@ -9,8 +9,11 @@ from fscil.layers.growing import Rows
 
 
 class _Mlp(nn.Module):
-    """The residual form starts as the identity, which keeps a pretrained backbone's features from the first step. It
-    uses LayerNorm, so that its gradients do not depend on how a batch is shared among workers."""
+    """One projector.
+
+    The plain form uses BatchNorm. The residual form starts as the identity, so a pretrained backbone's features are
+    useful from the first step. It uses LayerNorm, so its gradients do not depend on how a batch is split among workers.
+    """
 
     def __init__(self, inputs: int, config: Projector, residual: bool) -> None:
         super().__init__()
@@ -32,6 +35,12 @@ class _Mlp(nn.Module):
 
 
 class ProjectorHead(nn.Module):
+    """Projects features, and scores them by their cosine with one learned vector per class.
+
+    The static projector trains in the base session. Later sessions train the dynamic one, and `alpha` is its share of
+    the blend of the two. The projection is `inputs` wide if `residual`, and `config.width` wide otherwise.
+    """
+
     def __init__(self, inputs: int, config: Projector, alpha: float, residual: bool = False) -> None:
         super().__init__()
         self.alpha, self.logit_scale = alpha, config.logit_scale
@@ -41,7 +50,10 @@ class ProjectorHead(nn.Module):
         self.has_dynamic = False
 
     def expand(self, session: int, new_classes: int) -> None:
-        """From the first incremental session on, the static projector is frozen and its copy learns."""
+        """Add zero rows for `new_classes`, and choose which projector trains in `session` (0 is the base).
+
+        The first incremental session freezes the static projector and starts the dynamic one as its copy.
+        """
         self.classifier.grow(new_classes)
         if session and not self.has_dynamic:
             self.dynamic.load_state_dict(self.static.state_dict())
@@ -50,13 +62,14 @@ class ProjectorHead(nn.Module):
         self.dynamic.requires_grad_(session > 0)
 
     def project(self, features: Tensor) -> Tensor:
+        """Eq. 4: blend both projections of `features`, (n, inputs), and scale the result to unit length."""
         projected = self.static(features)
         if self.has_dynamic:
             projected = (1 - self.alpha) * projected + self.alpha * self.dynamic(features)
         return F.normalize(projected.float(), dim=-1)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Cosines with each class, to be multiplied by `logit_scale`."""
+        """Cosines with each class, (n, classes). Multiply them by `logit_scale` to get logits."""
         return self.classifier.cosine(self.project(features)).float()
 
     def get_extra_state(self) -> Tensor:
