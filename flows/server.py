@@ -30,16 +30,19 @@ _CLIENT = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}  # fscil report
 
 @contextmanager
 def prefect_api(port: int | None = None) -> Iterator[Callable[[], str]]:
-    """Use `PREFECT_API_URL`, or start a server. Yield a function that waits until it answers, and returns its URL.
+    """Use the server at `PREFECT_API_URL`, or start one for the duration of the block.
 
-    With `port`, the server has a UI, a scheduler and the user's Prefect database. Without, it serves one command.
+    Yields a function that waits until the server answers and returns its URL, so the caller can work while it starts.
+    With `port`, the server has a UI and a scheduler, and uses the user's Prefect database. Without, it has a free port
+    and a temporary database, for one command.
     """
     with ExitStack() as stack:
         stack.enter_context(switches.environment(_CLIENT))
         if configured := os.environ.get("PREFECT_API_URL"):
             yield lambda: _reach(configured)
             return
-        lasting, port = port is not None, _claim(port or 0)
+        lasting = port is not None
+        port = _claim(port or 0)
         url = f"http://127.0.0.1:{port}/api"
         settings = {**switches.PREFECT, **_SERVER, "PREFECT_API_URL": url}
         if not lasting:
@@ -47,17 +50,20 @@ def prefect_api(port: int | None = None) -> Iterator[Callable[[], str]]:
             settings |= {"PREFECT_HOME": home, "PREFECT_SERVER_UI_ENABLED": "false"}
         stack.enter_context(switches.environment(settings))
         output = stack.enter_context(tempfile.TemporaryFile())
-        # In a session of its own, so that after Ctrl-C it is still there to hear that the flow stopped.
         command = [sys.executable, "-P", "-m", __name__, str(port), "lasting" if lasting else "brief"]
+        # A new process session keeps Ctrl-C from reaching the server, so it can still record that the flow stopped.
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True)
-        stack.callback(server.wait)
+        stack.callback(server.wait)  # callbacks run in reverse: flush, kill, wait
         stack.callback(server.kill)
         stack.callback(_flush)
         yield lambda: _await(server, url, output)
 
 
 def _flush() -> None:
-    """Prefect sends logs and events in the background. At exit it would offer them to a dead server for minutes."""
+    """Send the logs and events that Prefect has queued, while the server is still up.
+
+    Otherwise Prefect would spend minutes at exit trying to send them to a server that has stopped.
+    """
     if "prefect" in sys.modules:
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
@@ -67,6 +73,7 @@ def _flush() -> None:
 
 
 def _claim(port: int) -> int:
+    """Check that `port` is free and return it. For 0, return any free port."""
     try:
         with socket.create_server(("127.0.0.1", port)) as probe:
             return int(probe.getsockname()[1])
@@ -77,6 +84,7 @@ def _claim(port: int) -> int:
 
 
 def _await(server: subprocess.Popen[bytes], url: str, output: IO[bytes]) -> str:
+    """Wait until the new server answers at `url`. If it never does, raise `Outage` with the end of its output."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + _START_SECONDS
     while server.poll() is None and time.monotonic() < deadline:
@@ -102,7 +110,7 @@ def _reach(url: str) -> str:
 
 def _serve(port: int, lasting: bool) -> None:
     def end_with_parent() -> None:
-        os.read(0, 1)  # returns when the parent's end closes, even by SIGKILL
+        os.read(0, 1)  # stdin is a pipe from the parent, so this returns when the parent ends, even by SIGKILL
         os._exit(0)
 
     threading.Thread(target=end_with_parent, daemon=True).start()

@@ -12,12 +12,12 @@ log = logging.getLogger("fscil")
 
 Advance = Callable[[int], None]
 
-# Set in a process with no terminal of its own, to send (title, done, total) to one that has.
+# A worker has no terminal. It sets this to a function that sends (title, done, total) to the process that has one.
 relay: ContextVar[Callable[[tuple[str, int, int | None]], None] | None] = ContextVar("relay", default=None)
 
 
 def show_messages() -> None:
-    """For programs; a library user configures logging themselves."""
+    """Print fscil's log messages. Programs call this; users of the library configure logging themselves."""
     if not log.handlers:
         log.addHandler(logging.StreamHandler(sys.stderr))
         log.setLevel(logging.INFO)
@@ -25,6 +25,7 @@ def show_messages() -> None:
 
 
 def bars() -> Any:
+    """A Rich progress display that disappears when it is closed."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -33,7 +34,10 @@ def bars() -> Any:
 
 @contextmanager
 def progress(title: str, total: int | None) -> Iterator[Advance]:
-    """Yield a function that advances a bar, which is drawn only on a terminal."""
+    """Yield a function that advances a progress bar by a count. `total` is None if it is unknown.
+
+    If `relay` is set, updates go there, at most four times a second. Otherwise the bar is drawn only on a terminal.
+    """
     if total == 0:
         yield lambda _: None
     elif send := relay.get():

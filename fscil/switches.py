@@ -1,4 +1,7 @@
-"""The settings that keep what fscil starts by itself on loopback and silent. They never touch a user's own services."""
+"""Environment variables that keep the Ray and Prefect services that fscil starts on loopback, without telemetry.
+
+They are never applied to services that the user runs.
+"""
 
 import os
 import sys
@@ -10,8 +13,8 @@ from pathlib import Path
 # Set these before importing ray.
 RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # a head not started by ray.init() posts once regardless
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray turns 127.0.0.1 into the outward address and listens there
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # a head not started by ray.init() still reports once
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # otherwise Ray listens on the outward address instead of 127.0.0.1
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -26,6 +29,7 @@ PREFECT = {
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the duration of the block, and then restore their earlier values."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -40,10 +44,11 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def ray_home() -> Iterator[dict[str, str]]:
-    """The environment in which to start a Ray head.
+    """Yield the environment variables with which to start a Ray head node.
 
-    A head asks three clouds' metadata addresses what it runs on, and no setting stops it; a `ray_bootstrap_config.yaml`
-    in its home does. So it gets a home of its own, with links to everything in the user's.
+    A head queries three clouds' metadata addresses to find out where it runs. No setting stops that, but a
+    `ray_bootstrap_config.yaml` in its home folder does. So the head gets a temporary home with that file, and with
+    links to everything in the user's home.
     """
     home = Path.home()
     with tempfile.TemporaryDirectory(prefix="fscil-home-") as folder:

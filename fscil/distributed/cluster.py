@@ -1,4 +1,7 @@
-"""What the cluster has, and whether it can run a session at all. Ray would wait for ever for what it lacks."""
+"""Find out what a Ray cluster offers, and check that it can run a session.
+
+The checks come first because Ray waits for ever for resources that the cluster does not have.
+"""
 
 import math
 import os
@@ -23,6 +26,12 @@ def _nodes() -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Capacity:
+    """The resources of the cluster's live nodes, whether busy or free.
+
+    `gpus` is the total, and `cpus` has the count of each node that has any. `has_cuda` is false if Ray detected no real
+    GPU, even if some were declared to it.
+    """
+
     gpus: int
     cpus: tuple[int, ...]
     has_cuda: bool
@@ -33,23 +42,29 @@ class Capacity:
         cpus = tuple(count for node in _nodes() if (count := int(node["Resources"].get("CPU", 0))))
         if not cpus:
             raise FscilError("The Ray cluster has no node with a CPU to work on. Add a worker node.")
-        # Ray names the model of each GPU that it finds; one that was only declared has none.
-        return cls(int(resources.get("GPU", 0)), cpus, any(name.startswith("accelerator_type:") for name in resources))
+        # Ray adds an accelerator_type resource for a GPU that it detects, but not for one that was only declared.
+        has_cuda = any(name.startswith("accelerator_type:") for name in resources)
+        return cls(int(resources.get("GPU", 0)), cpus, has_cuda)
 
     def workers(self, wanted: int | None) -> int:
-        """By default, one per GPU."""
+        """The number of training workers: `wanted` if the cluster can hold them, by default one per GPU or else 1."""
         most, kind = (self.gpus, "GPUs") if self.gpus else (sum(self.cpus), "CPUs and no GPU")
         if wanted and wanted > most:
             raise FscilError(f"--workers {wanted} is more than the cluster has: {most} {kind}. Ask for at most {most}.")
         return wanted or self.gpus or 1
 
     def threads(self, processes: int) -> int:
-        """For each of that many processes spread over the nodes. Ray would give each one thread."""
-        shared = min(self.cpus) // math.ceil(processes / len(self.cpus))
+        """The threads for each of `processes` processes that are spread evenly over the nodes.
+
+        Ray would give each only one. `OMP_NUM_THREADS` takes precedence if it is set.
+        """
+        per_node = math.ceil(processes / len(self.cpus))
+        shared = min(self.cpus) // per_node
         return int(os.environ.get("OMP_NUM_THREADS") or max(1, shared))
 
 
 def check_nodes(store: Store) -> None:
+    """Refuse a local store that several nodes may not share, and any node with another version of fscil."""
     nodes = _nodes()
     if len(nodes) > 1 and store.local and os.environ.get("FSCIL_STORE_IS_SHARED") != "1":
         raise FscilError(
@@ -57,30 +72,33 @@ def check_nodes(store: Store) -> None:
             "set FSCIL_STORE_IS_SHARED=1 if every node mounts that folder."
         )
 
-    def version() -> str:  # a local function travels by value, so it runs where fscil is missing too
+    # Ray sends a nested function's code instead of its import path, so this also runs on a node without fscil.
+    def version() -> str:
         try:
             return str(__import__("fscil.version").version.VERSION)
         except ImportError:
             return "none"
 
     probe = ray.remote(num_cpus=0)(version)
-    asked = {
-        node["NodeManagerAddress"] + "/" + node["NodeID"][:8]: probe.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-        ).remote()
-        for node in nodes
-    }
-    for node, answer in asked.items():
+    answers = {}
+    for node in nodes:
+        name = f"{node['NodeManagerAddress']}/{node['NodeID'][:8]}"
+        on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+        answers[name] = probe.options(scheduling_strategy=on_node).remote()
+    for name, answer in answers.items():
         if (found := ray.get(answer)) != VERSION:
             raise FscilError(
-                f"The node {node} has fscil {found}, but this is {VERSION}. Install the same on all nodes."
+                f"The node {name} has fscil {found}, but this is {VERSION}. Install the same on all nodes."
             )
 
 
 @contextmanager
 def run_storage(store: Store) -> Iterator[dict[str, Any]]:
-    """`RunConfig` arguments for Ray's own bookkeeping, which nothing reads back. Under a name used before, Ray would
-    return the old result."""
+    """Yield `RunConfig` arguments for a folder in the store that holds Ray's own run files, deleted on exit.
+
+    fscil never reads those files. The name is always new, because under an earlier name Ray would return the earlier
+    result.
+    """
     name = uuid.uuid4().hex
     # A filesystem object rather than an s3:// URI, for which Arrow would ask AWS's metadata address for the region.
     filesystem = (

@@ -13,12 +13,15 @@ from fscil.distributed.runtime import RENDEZVOUS
 
 
 def torch_config(backend: str) -> TorchConfig:
-    """On a cluster that fscil started, the ranks meet in a file. Torch's usual meeting point listens on every
-    interface, without a password, and asks DNS for the names of its clients."""
+    """Ray Train's settings for a process group with `backend`, which is `nccl` or `gloo`.
+
+    On a cluster that fscil started, the ranks find each other through a shared file. Torch's default, a TCP store,
+    listens on every interface without a password, and looks up its clients' names in DNS.
+    """
     folder = os.environ.get(RENDEZVOUS)
-    return (
-        _InFile(backend=backend, path=f"{folder}/ranks-{uuid.uuid4().hex}") if folder else TorchConfig(backend=backend)
-    )
+    if not folder:
+        return TorchConfig(backend=backend)
+    return _InFile(backend=backend, path=f"{folder}/ranks-{uuid.uuid4().hex}")
 
 
 @dataclass

@@ -17,8 +17,9 @@ from fscil.cache import cache_root
 from fscil.errors import FscilError, Outage
 from fscil.store.objects import Store
 
-OWN_CLUSTER = "FSCIL_OWN_RAY"  # set, to its scratch folder, where the cluster is one that fscil started
-RENDEZVOUS = "FSCIL_RENDEZVOUS"  # a folder that every node sees
+# Names of environment variables.
+OWN_CLUSTER = "FSCIL_OWN_RAY"  # the cluster's scratch folder; set only if fscil started the cluster
+RENDEZVOUS = "FSCIL_RENDEZVOUS"  # a folder that every node sees, through which training ranks find each other
 
 _OBJECT_STORE_BYTES = 256 << 20  # only small records and batches of images to predict pass through it
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False, "namespace": "fscil"}
@@ -26,11 +27,14 @@ _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False, "namespace": "
 
 @contextmanager
 def connected(store: Store) -> Iterator[dict[str, str]]:
-    """Yield the environment with which another process on this machine joins the same cluster."""
+    """Connect to Ray for the duration of the block, starting a private cluster unless `RAY_ADDRESS` is set.
+
+    Yields the environment variables with which another process on this machine joins the same cluster.
+    """
     address = os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
         if not address:
-            # A short path, since Ray's sockets live in it.
+            # Ray puts its Unix sockets in this folder, and their paths must be short.
             scratch = stack.enter_context(tempfile.TemporaryDirectory("", "ray", "/tmp", ignore_cleanup_errors=True))
             own = {
                 "RAY_AUTH_MODE": "token",
@@ -51,7 +55,7 @@ def connected(store: Store) -> Iterator[dict[str, str]]:
 
 @contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
-    """Ray's libraries install handlers of their own and leave them there."""
+    """Restore the SIGINT and SIGTERM handlers on exit, because Ray installs its own and never removes them."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
@@ -62,6 +66,7 @@ def keeping_signal_handlers() -> Iterator[None]:
 
 
 def _start(stack: ExitStack) -> str:
+    """Start a one-node cluster that stops when `stack` closes, and return its address."""
     import ray
 
     home = stack.enter_context(switches.ray_home())
@@ -79,7 +84,10 @@ def _start(stack: ExitStack) -> str:
 
 
 def _stop(others: set[psutil.Process]) -> None:
-    """Ray's agents and busy workers would outlive its shutdown by up to a minute."""
+    """Shut Ray down, and kill this process's descendants except `others`, which were running before Ray started.
+
+    Ray's agents and busy workers would otherwise outlive the shutdown by up to a minute.
+    """
     import ray
 
     started = set(psutil.Process().children(recursive=True)) - others
@@ -95,7 +103,7 @@ def _join(address: str, stack: ExitStack) -> str:
     if "://" in address:
         raise FscilError(f"RAY_ADDRESS is {address}. Run fscil on a node of the cluster, with HOST:PORT or auto.")
     try:
-        if address != "auto":  # Ray itself would keep trying for many minutes
+        if address != "auto":  # test the port first, because Ray would keep retrying for many minutes
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
         ray.init(address=address, **_QUIET)

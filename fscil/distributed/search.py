@@ -10,10 +10,14 @@ from fscil.errors import FscilError
 
 
 def samples_of(sweep: Sweep) -> tuple[Changes, ...]:
-    """The same seed gives the same points, and more samples only add points, so a search resumes like any sweep."""
+    """The points of the sweep's search, each as changes to the config. Without a search, one point with no changes.
+
+    The same seed gives the same points, and asking for more only appends points. So a search resumes like any sweep.
+    """
     if (search := sweep.file.search) is None:
         return ({},)
-    with switches.environment({} if os.environ.get("RAY_ADDRESS") else switches.RAY):  # Ray reads them on import
+    # Ray reads these variables when it is first imported, which may be here.
+    with switches.environment({} if os.environ.get("RAY_ADDRESS") else switches.RAY):
         from ray import tune
 
     generator = np.random.default_rng(search.seed)
@@ -26,7 +30,9 @@ def samples_of(sweep: Sweep) -> tuple[Changes, ...]:
                 value = domain.sample(random_state=generator)
             except (TypeError, ValueError, AssertionError, IndexError) as error:
                 raise FscilError(f"search.space.{key}: {kind} cannot be drawn from {bounds} ({error}).") from error
-            sample[key] = (
-                float(f"{value:.4g}") if kind.endswith("uniform") else int(value) if kind == "randint" else value
-            )
+            if kind.endswith("uniform"):
+                value = float(f"{value:.4g}")  # four significant digits keep the variant's name readable
+            elif kind == "randint":
+                value = int(value)
+            sample[key] = value
     return tuple(samples)

@@ -18,15 +18,17 @@ from fscil.records import Commit, Job
 from fscil.store.objects import Store
 
 _ATTEMPTS = 4
-_SCHEDULING_ROUND, _SCHEDULING_SECONDS = 15, 600
+_SCHEDULING_ROUND = 15  # seconds that one try waits for the cluster to have room
+_SCHEDULING_SECONDS = 600  # the limit on all such waits together
 
 logging.getLogger("ray.train").setLevel(logging.CRITICAL)
 
 
 def train_base(job: Job, wanted: int | None) -> Commit:
-    """After a lost worker or node, start again on what the cluster still has; the session resumes from its checkpoint.
+    """Run the base session on `wanted` workers (by default one per GPU), and return its commit.
 
-    The retries are made here, because Ray's own would repeat a user's mistake, and keep asking for a dead node's GPUs.
+    If a worker or node is lost, training restarts from its checkpoint on what the cluster still has. The retries are
+    made here because Ray's own would also repeat a user's mistake, and would keep asking for a dead node's GPUs.
     """
     failed = waited = 0
     most = Capacity.now().workers(wanted)
@@ -36,10 +38,7 @@ def train_base(job: Job, wanted: int | None) -> Commit:
         try:
             return _fit(job, capacity, workers)
         except TrainingFailedError as error:
-            causes = list(getattr(error, "worker_failures", {}).values()) or [
-                getattr(error, "controller_failure", error)
-            ]
-        causes = [getattr(cause, "_base_exc", cause) for cause in causes]
+            causes = _causes(error)
         for cause in causes:
             if isinstance(cause, FscilError):
                 raise cause
@@ -51,6 +50,13 @@ def train_base(job: Job, wanted: int | None) -> Commit:
             log.warning("A training worker failed (%s).", _first_line(causes[0]))
         if failed == _ATTEMPTS or waited > _SCHEDULING_SECONDS:
             raise Outage(f"The base session could not finish. The last cause: {causes[0]}")
+
+
+def _causes(error: TrainingFailedError) -> list[BaseException]:
+    """The workers' exceptions, or else the controller's, without Ray's wrappers."""
+    of_workers = list(getattr(error, "worker_failures", {}).values())
+    wrapped = of_workers or [getattr(error, "controller_failure", error)]
+    return [getattr(cause, "_base_exc", cause) for cause in wrapped]
 
 
 def _fit(job: Job, capacity: Capacity, workers: int) -> Commit:
@@ -71,7 +77,7 @@ def _fit(job: Job, capacity: Capacity, workers: int) -> Commit:
         )
         try:
             return trainer.fit().return_value
-        except SystemExit:  # how Ray Train answers Ctrl-C, with status 0
+        except SystemExit:  # Ray Train turns Ctrl-C into an exit with status 0, which would look like success
             raise KeyboardInterrupt from None
 
 

@@ -1,4 +1,7 @@
-"""Trials on Ray Tune. Each runs its sessions inline: Ray Train nested in Tune can deadlock."""
+"""Run a sweep's trials on Ray Tune.
+
+Each trial runs its sessions in its own process, because Ray Train nested inside Tune can deadlock.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -15,13 +18,14 @@ from fscil.experiments.sweep import run_trial
 from fscil.records import Plan
 from fscil.store.objects import Store
 
-# Tune's own Ctrl-C handling saves a state that we never restore, and its loggers write what the store already has.
+# Tune's Ctrl-C handler saves a state that fscil never restores, and its loggers write what the store already has.
 _PLAIN = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
 
 logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
 
 
 def run_trials(store: Store, writer: str, file: SweepFile, plans: Sequence[Plan]) -> list[str | None]:
+    """Run the plans in parallel. Return, in their order, the cause of each one's failure, or None if it finished."""
     release_warm_worker()
     capacity = Capacity.now()
     slots = capacity.gpus * int(1 / file.gpus_per_trial) if capacity.gpus else sum(capacity.cpus)
@@ -38,6 +42,7 @@ def run_trials(store: Store, writer: str, file: SweepFile, plans: Sequence[Plan]
             # A trial catches its own errors, so these retries are for lost workers; it resumes from its last commit.
             run_config=tune.RunConfig(**storage, verbose=0, failure_config=tune.FailureConfig(max_failures=2)),
         ).fit()
+    # A trial that reported no result used up its retries.
     errors: list[str | None] = ["Its worker was lost three times. It may have run out of memory."] * len(plans)
     for result in results:
         if result.metrics and "plan" in result.metrics:
