@@ -386,7 +386,13 @@ class DemSdcIncremental(Settings):
             "replayed from the memory."
         ),
     )
-    projector_weight: NonNegativeFloat = Field(default=0.1, description="The projectors' share of the final score.")
+    projector_weight: NonNegativeFloat | None = Field(
+        default=None,
+        description=(
+            "The projectors' share of the final score. Null lets each session choose it by cross-validation, which "
+            "gives 0 unless they clearly help."
+        ),
+    )
     calibrate: bool = Field(
         default=True,
         description=(
