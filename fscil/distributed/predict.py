@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 import ray
+from more_itertools import chunked
 
 from fscil.distributed.cluster import Capacity
 from fscil.distributed.tasks import release_warm_worker
@@ -16,7 +17,7 @@ from fscil.serving.prediction import Prediction
 from fscil.sources.collection import read_item, reader_threads
 from fscil.sources.items import Item
 from fscil.sources.source import unlabelled_items
-from fscil.sources.threads import chunks, threaded
+from fscil.sources.threads import threaded
 from fscil.store.log import Log
 from fscil.store.objects import Store
 
@@ -43,8 +44,8 @@ def predict_on_cluster(log: Log, version: int, sources: Sequence[str], top_k: in
 
     with ExitStack() as stack:
         files = threaded(load, unlabelled_items(sources, stack, faults), max(map(reader_threads, sources)))
-        blocks = map(pa.Table.from_pylist, chunks(filter(None, files), _BLOCK_IMAGES))
-        for group in chunks(blocks, workers * _BLOCKS_PER_WORKER):
+        blocks = map(pa.Table.from_pylist, chunked(filter(None, files), _BLOCK_IMAGES))
+        for group in chunked(blocks, workers * _BLOCKS_PER_WORKER):
             # Tasks rather than actors: their processes, with the model loaded, last from one group to the next.
             answers = ray.data.from_arrow(group).map_batches(
                 answer,

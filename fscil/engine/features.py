@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from torch import Tensor
 
 from fscil.cache import cache_bytes, cache_folder
@@ -14,7 +15,6 @@ from fscil.engine.encoder import Encoder
 from fscil.errors import Outage
 from fscil.hashing import digest
 from fscil.records import Imagery
-from fscil.sources.threads import chunks
 from fscil.version import VERSION
 
 
@@ -29,7 +29,7 @@ class FeatureCache:
     def read(self, ids: Sequence[str]) -> dict[str, Tensor]:
         found = {}
         with self._database() as database:
-            for group in chunks(ids, 500):
+            for group in chunked(ids, 500):
                 query = f"SELECT id, vector FROM features WHERE id IN ({','.join('?' * len(group))})"
                 for id_, vector in database.execute(query, group):
                     found[id_] = torch.from_numpy(np.frombuffer(vector, np.float32).copy())

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from torch import Tensor
 
 from fscil.engine import Engine
@@ -19,7 +20,7 @@ from fscil.session.state import restore
 from fscil.sources.collection import read_item, reader_threads
 from fscil.sources.items import Item
 from fscil.sources.source import unlabelled_items
-from fscil.sources.threads import chunks, threaded
+from fscil.sources.threads import threaded
 from fscil.store.blobs import Blobs
 from fscil.store.objects import Store
 
@@ -75,7 +76,7 @@ class Predictor:
                 faults.append(f"{item.path} {error}.")
                 return None
 
-        for batch in chunks(filter(None, threaded(load, items, threads)), self.batch_size):
+        for batch in chunked(filter(None, threaded(load, items, threads)), self.batch_size):
             features = {id_: found for _, id_, found in batch if isinstance(found, Tensor)}
             if new := {id_: found for _, id_, found in batch if not isinstance(found, Tensor)}:
                 vectors = self._embed(list(new.values())).cpu()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from more_itertools import chunked
 from rasterio.errors import RasterioError
 from rasterio.warp import transform_geom
 from rasterio.windows import Window
@@ -20,7 +21,6 @@ from fscil.imagery.decoding import Pixels, to_pixels
 from fscil.imagery.rasters import read_raster
 from fscil.serving.prediction import Prediction
 from fscil.serving.predictor import Predictor
-from fscil.sources.threads import chunks
 from fscil.urls import filesystem, is_local, redact
 
 Cell = tuple[int, int]
@@ -66,7 +66,7 @@ def _classified(predictor: Predictor, scene: Any, tile: int) -> Iterator[tuple[C
                     yield (row, column), to_pixels(raster, imagery)
                 advance(1)
 
-    for batch in chunks(tiles(), predictor.batch_size):
+    for batch in chunked(tiles(), predictor.batch_size):
         cells = [cell for cell, _ in batch]
         yield from zip(cells, predictor.answer([""] * len(batch), [pixels for _, pixels in batch]), strict=True)
 

@@ -1,6 +1,5 @@
 """Threads for reading and decoding, which release the GIL."""
 
-import itertools
 import os
 import threading
 from collections import deque
@@ -9,23 +8,19 @@ from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecu
 from contextlib import contextmanager
 from typing import TypeVar
 
+from more_itertools import chunked
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def chunks(values: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(values)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
-
-
 def threaded(function: Callable[[T], R], values: Iterable[T], threads: int = CORES, chunk: int = 8) -> Iterator[R]:
     """In order. Unlike `Executor.map`, this reads `values` only a little ahead of the consumer."""
     with ThreadPoolExecutor(threads) as pool:
         waiting: deque[Future[list[R]]] = deque()
-        for group in chunks(values, chunk):
+        for group in chunked(values, chunk):
             waiting.append(pool.submit(lambda group: [function(value) for value in group], group))
             if len(waiting) > 2 * threads:
                 yield from waiting.popleft().result()
