@@ -1,16 +1,18 @@
-"""Fetch a public data set once."""
+"""Download a public data set into the cache, once per machine."""
 
-import hashlib
-import urllib.request
+import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from fscil.cache import cache_folder, machine_lock, staged
-from fscil.console import log, progress
+from fscil.cache import cache_folder, machine_lock, settle
+from fscil.console import log
 from fscil.errors import FscilError, Outage
 
 
 class Download(NamedTuple):
+    """Where an archive is published, and its checksum in hexadecimal if the authors give one."""
+
     url: str
     algorithm: str = "sha256"
     checksum: str | None = None
@@ -41,21 +43,35 @@ DOWNLOADS = {
 
 
 def fetch(download: Download) -> Path:
+    """Return the archive's path in the cache, downloading it first if it is not there.
+
+    An archive gets that path only after its checks pass, so one that is already there is not hashed again.
+    """
     target = cache_folder("datasets") / download.url.rpartition("/")[2]
     with machine_lock(download.url):
-        if target.exists():
-            return target
-        log.info("Downloading %s", download.url)
-        hashed = hashlib.new(download.algorithm)
-        try:
-            with urllib.request.urlopen(download.url, timeout=30) as response, staged(target) as draft:
-                with draft.open("wb") as file, progress("download", response.length) as advance:
-                    while chunk := response.read(1 << 20):
-                        file.write(chunk)
-                        hashed.update(chunk)
-                        advance(len(chunk))
-                if response.length or download.checksum not in (None, hashed.hexdigest()):
-                    raise FscilError(f"{download.url} arrived cut short or with the wrong checksum. Try again.")
-        except OSError as error:
-            raise Outage(f"Cannot download {download.url} ({error}). Fetch it yourself and pass --data.") from error
+        if not target.exists():
+            log.info("Downloading %s", download.url)
+            # `trim_cache` deletes a folder of this name if a killed process leaves it behind.
+            with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=target.parent) as scratch:
+                settle(_retrieve(download, scratch), target)
     return target
+
+
+def _retrieve(download: Download, folder: str) -> Path:
+    """Download into `folder`, and check the file's length and checksum."""
+    import pooch
+    from requests.exceptions import ChunkedEncodingError
+
+    pooch.get_logger().setLevel("WARNING")  # its notes are addressed to programmers
+    known_hash = f"{download.algorithm}:{download.checksum}" if download.checksum else None
+    downloader = pooch.HTTPDownloader(
+        progressbar=sys.stderr.isatty(), chunk_size=1 << 20, timeout=30, headers={"Accept-Encoding": "identity"}
+    )
+    try:
+        return Path(pooch.retrieve(download.url, known_hash, path=folder, downloader=downloader))
+    except ChunkedEncodingError as error:
+        raise Outage(f"{download.url} arrived cut short. Try again.") from error
+    except OSError as error:
+        raise Outage(f"Cannot download {download.url} ({error}). Fetch it yourself and pass --data.") from error
+    except ValueError as error:
+        raise FscilError(f"{download.url} arrived with the wrong checksum. Try again.") from error
