@@ -1,4 +1,7 @@
-"""Keep users' text as text in the formats that would read it as instructions."""
+"""Escape users' text for the formats that would read it as instructions.
+
+tabulate lays out the tables, but it escapes no Markdown and only some of LaTeX's special characters.
+"""
 
 import re
 
@@ -15,6 +18,7 @@ _LATEX = {
     "Δ": r"$\Delta$",
     "–": "--",
     "\n": " ",
+    "\r": " ",
 }
 
 
@@ -28,4 +32,6 @@ def latex(text: str) -> str:
 
 
 def markdown(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text.replace("\n", " "))
+    """Escape for one table cell. An underscore inside a word, as in `dem_vit`, needs no escape."""
+    one_line = re.sub(r"[\r\n]", " ", text)
+    return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line)

@@ -21,13 +21,22 @@ def number(value: Any) -> str:
 
 
 def table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> str:
-    """`columns` maps keys to headings. Text is aligned left, numbers right."""
-    cells = [list(columns.values()), *([number(row.get(key)) for key in columns] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    align = [str.ljust if any(isinstance(row.get(key), str) for row in rows) else str.rjust for key in columns]
-    lines = (
-        "  ".join(fit(cell, width) for cell, width, fit in zip(line, widths, align, strict=True)) for line in cells
-    )
+    """Lay out rows as plain text. `columns` maps keys to headings. Text is aligned left, numbers right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table.grid(padding=(0, 2))
+    columns_text = []
+    for key, heading in columns.items():
+        values = [row.get(key) for row in rows]
+        grid.add_column(justify="left" if any(isinstance(value, str) for value in values) else "right", no_wrap=True)
+        cells = [printable(cell).replace("\n", r"\n") for cell in (heading, *map(number, values))]
+        columns_text.append(Text("\n".join(cells)))  # rich looks for no markup or emoji codes in a Text
+    grid.add_row(*columns_text)  # rich lays out one tall row several times faster than many short ones
+
+    console = Console(width=sys.maxsize, force_terminal=False)  # so that no line is wrapped or cut
+    lines = ("".join(segment.text for segment in line) for line in console.render_lines(grid, pad=False))
     return "\n".join(line.rstrip() for line in lines)
 
 

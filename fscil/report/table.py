@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 from scipy.special import stdtrit
+from tabulate import DataRow, Line, TableFormat, tabulate
 
 from fscil import text
 from fscil.metrics import summary
@@ -14,6 +15,18 @@ from fscil.report.study import Run, Study
 
 _SUMMARY = {"average_accuracy": "Average", "performance_drop": "PD", "average_harmonic_mean": "aHM"}
 _MOST_SESSIONS = 12
+
+# tabulate's own "latex_booktabs" would escape the cells a second time, and its "latex_raw" has no booktabs rules.
+_BOOKTABS = TableFormat(
+    lineabove=Line(r"\toprule", "", "", ""),
+    linebelowheader=Line(r"\midrule", "", "", ""),
+    linebetweenrows=None,
+    linebelow=Line(r"\bottomrule", "", "", ""),
+    headerrow=DataRow("", " & ", r" \\"),
+    datarow=DataRow("", " & ", r" \\"),
+    padding=0,
+    with_header_hide=None,
+)
 
 
 class Estimate(NamedTuple):
@@ -86,28 +99,21 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
-    heading, *body = ([text.markdown(cell) for cell in line] for line in cells(rows))
-    lines = [heading, ["---", *["--:"] * (len(heading) - 1)], *body]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return _tabulated(cells(rows), text.markdown, "pipe") + "\n"
 
 
 def as_latex(rows: Sequence[Row]) -> str:
     lines = cells(rows)
-    first, *rest = (" & ".join(map(text.latex, line)) + r" \\" for line in lines)
-    begin = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
-    return "\n".join(
-        [
-            r"% needs \usepackage{booktabs}",
-            begin,
-            r"\toprule",
-            first,
-            r"\midrule",
-            *rest,
-            r"\bottomrule",
-            r"\end{tabular}",
-            "",
-        ]
-    )
+    alignment = "l" + "r" * (len(lines[0]) - 1)
+    body = _tabulated(lines, text.latex, _BOOKTABS)
+    return f"% needs \\usepackage{{booktabs}}\n\\begin{{tabular}}{{{alignment}}}\n{body}\n\\end{{tabular}}\n"
+
+
+def _tabulated(lines: list[list[str]], escape: Callable[[str], str], style: str | TableFormat) -> str:
+    """Lay out a heading and its rows, with names on the left and numbers on the right, exactly as formatted."""
+    heading, *body = ([escape(cell) for cell in line] for line in lines)
+    alignment = ["left", *["right"] * (len(heading) - 1)]
+    return tabulate(body, heading, tablefmt=style, colalign=alignment, disable_numparse=True)
 
 
 def as_csv(rows: Sequence[Row]) -> str:
