@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import shutil
 from typing import NamedTuple
 
@@ -38,7 +39,8 @@ class Server(NamedTuple):
 def server(_based, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("serve"), free_port()
     store = shutil.copytree(_based, folder / "store")
-    cache = write(folder / "cache", {"pixels/before-start": b"x"})
+    cache = write(folder / "cache", {"pixels/before-start": b"x", "pixels/folder/file": b"x"})
+    os.utime(cache / "pixels/folder", (0, 0))  # each trim reaches this folder last, and fails on it
     settings = {"FSCIL_TOKEN": "secret", "FSCIL_CACHE": str(cache), "FSCIL_CACHE_GB": "0"}
     options = ("--store", store, "--port", port, "--max-megabytes", LIMIT / 1e6)
     with Program("fscil", "serve", *options, env=settings) as program:
@@ -95,17 +97,9 @@ def test_a_refusal_does_not_wait_for_the_rest_of_the_body(server, headers, sent,
 
 
 def test_the_cache_is_trimmed_after_each_load_and_a_failure_to_trim_is_survived(server):
-    def serves(version):
-        wait_for(lambda: server.ask("POST /predict", IMAGE)[1]["version"] == version, 30)
-
     assert not (server.cache / "pixels/before-start").exists()
     write(server.cache, {"pixels/before-promotion": b"x"})
     drop(server.store, "one", files(["cyan"]))
     fscil("learn", "--local", "--store", server.store)
-    serves(2)
+    wait_for(lambda: server.ask("POST /predict", IMAGE)[1]["version"] == 2, 30)
     wait_for(lambda: not (server.cache / "pixels/before-promotion").exists(), 10)
-
-    write(server.cache, {"pixels/folder/file": b"x"})  # trimming expects only files here, and raises
-    for version, target in ((3, 1), (4, 2)):
-        fscil("rollback", target, "--store", server.store)
-        serves(version)
