@@ -1,6 +1,6 @@
-"""The benchmarks that their authors do not publish as one folder per class.
+"""Read the benchmarks that their authors do not publish as one folder per class.
 
-Each reader returns None if the files are not in its layout, and the ordinary reader takes over.
+Each reader in `LAYOUTS` returns None if the files are not in its layout. They are then read as any other source.
 """
 
 import csv
@@ -22,17 +22,18 @@ _BOTH: tuple[Part, Part] = ("train", "test")
 
 
 class Layout(NamedTuple):
-    """`classes` are in the published order. An item's file name is the one by which shot lists know it."""
+    """A data set's images, and its classes in the published order. Items have the file names that shot lists use."""
 
     items: list[Item]
     classes: list[str]
 
 
 class _Tree:
-    """The files at and below the folder that holds `marker`."""
+    """Look up files relative to `root`, the folder that holds the file `marker`. `root` is None if no folder does."""
 
     def __init__(self, files: Sequence[File], marker: str) -> None:
-        self.root = next((f.path.removesuffix(marker) for f in files if f"/{f.path}".endswith(f"/{marker}")), None)
+        markers = (file.path for file in files if f"/{file.path}".endswith(f"/{marker}"))
+        self.root = next((path.removesuffix(marker) for path in markers), None)
         self._files = {file.path: file for file in files}
 
     def __getitem__(self, path: str) -> File:
@@ -44,6 +45,7 @@ class _Tree:
         return [line.strip() for line in self[path].read().decode("utf-8-sig").splitlines() if line.strip()]
 
     def pairs(self, path: str) -> dict[str, str]:
+        """Read a file in which each line is a key, a space and a value."""
         return dict(line.split(maxsplit=1) for line in self.lines(path))
 
     def item(self, path: str, label: str, part: Part) -> Item:
@@ -51,7 +53,7 @@ class _Tree:
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """CIFAR is published as pickles. This one can build arrays and nothing else."""
+    """Load CIFAR's pickles safely. A pickle can call any function, so only those that build arrays are allowed."""
 
     def find_class(self, module: str, name: str) -> Any:
         allowed = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarray, "dtype": np.dtype}
@@ -61,6 +63,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def cifar100(files: Sequence[File]) -> Layout | None:
+    """Read CIFAR-100's Python version: the pickles `meta`, `train` and `test`."""
     tree = _Tree(files, "meta")
     if tree.root is None:
         return None
@@ -81,6 +84,7 @@ def cifar100(files: Sequence[File]) -> Layout | None:
 
 
 def cub200(files: Sequence[File]) -> Layout | None:
+    """Read CUB-200-2011, whose text files give each numbered image its path, class and part."""
     tree = _Tree(files, "train_test_split.txt")
     if tree.root is None:
         return None
@@ -93,6 +97,7 @@ def cub200(files: Sequence[File]) -> Layout | None:
 
 
 def aircraft(files: Sequence[File]) -> Layout | None:
+    """Read FGVC-Aircraft with the variants as classes. Its training and validation images are both trained on."""
     tree = _Tree(files, "images_variant_trainval.txt")
     if tree.root is None:
         return None
@@ -105,7 +110,7 @@ def aircraft(files: Sequence[File]) -> Layout | None:
 
 
 def mini_imagenet(files: Sequence[File]) -> Layout | None:
-    """The copy that FSCIL papers use: `images/`, and `split/train.csv` and `test.csv` over the same 100 classes."""
+    """Read the copy that FSCIL papers use, in which `split/train.csv` and `split/test.csv` share all 100 classes."""
     tree = _Tree(files, "split/train.csv")
     if tree.root is None:
         return None
@@ -118,17 +123,18 @@ def mini_imagenet(files: Sequence[File]) -> Layout | None:
 
 
 def digits() -> Layout:
-    """The UCI handwritten digits (E. Alpaydin and C. Kaynak) that scikit-learn ships."""
+    """Load the UCI handwritten digits (E. Alpaydin and C. Kaynak) that scikit-learn ships."""
     from sklearn.datasets import load_digits
 
     names = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
     data = load_digits()
-    images = (255 - data.images * (255 / 16)).round().astype(np.uint8)
+    images = (255 - data.images * (255 / 16)).round().astype(np.uint8)  # ink from 0 to 16 becomes dark on white
     items = [Item(f"{n}.bmp", partial(_bitmap, images[n]), names[label]) for n, label in enumerate(data.target)]
     return Layout(items, names)
 
 
 def _bitmap(pixels: NDArray[np.uint8]) -> bytes:
+    """Encode pixels as a BMP file, because an item holds the bytes of an image file."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "BMP")
     return file.getvalue()

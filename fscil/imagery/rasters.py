@@ -16,7 +16,7 @@ from fscil.sources.limits import MAX_PIXELS
 
 _PICTURES = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_BITS, _SAMPLES, _FORMAT, _NODATA = 258, 277, 339, 42113  # TIFF tags
+_BITS, _SAMPLES, _FORMAT, _NODATA = 258, 277, 339, 42113  # the numbers of TIFF tags
 _TOO_LARGE = f"has more than the limit of {MAX_PIXELS:,} pixels. Cut it into tiles, or map it with `predict --tile`"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -25,7 +25,11 @@ warnings.filterwarnings("ignore", message="Dataset has no geotransform")
 
 @dataclass(frozen=True)
 class Raster:
-    """`values` (3 or 1, height, width) of the chosen bands, and which pixels hold data."""
+    """The chosen bands of a file, in their original units.
+
+    `values` is (3 or 1, height, width). `valid` is (height, width), and true where a pixel holds data. `band_count` is
+    the number of data bands in the whole file.
+    """
 
     values: NDArray[Any]
     valid: NDArray[np.bool_]
@@ -33,7 +37,11 @@ class Raster:
 
 
 def open_image(data: bytes, bands: tuple[int, ...] | None, wanted_side: int | None) -> Image.Image | Raster:
-    """An upright RGB picture, or a raster for what Pillow would clip, drop or refuse."""
+    """Open a file as an upright RGB picture, or as a raster if Pillow would lose values or bands, or refuse it.
+
+    `bands` count from 1; None chooses them from the file. `wanted_side` is the size to which the caller will resize
+    the image, if known. Raises `BadInput`; the caller adds the file name.
+    """
     if not data:
         raise BadInput("is empty")
     try:
@@ -52,20 +60,23 @@ def open_image(data: bytes, bands: tuple[int, ...] | None, wanted_side: int | No
     except UnidentifiedImageError as error:
         raise BadInput("is not a readable JPEG, PNG, WebP, BMP, GIF or TIFF image") from error
     except (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError) as error:  # what decoders raise
-        raise BadInput(f"is truncated or damaged ({str(error).partition('/vsimem/')[0] or 'bad header'})") from error
+        cause = str(error).partition("/vsimem/")[0]  # GDAL's name for the in-memory file means nothing to a user
+        raise BadInput(f"is truncated or damaged ({cause or 'bad header'})") from error
 
 
 def read_raster(dataset: Any, bands: tuple[int, ...] | None, window: Any = None) -> Raster:
-    _check_size(*((window.width, window.height) if window else (dataset.width, dataset.height)))
+    """Read `bands` from an open rasterio dataset: all of it, or only `window`."""
+    width, height = (window.width, window.height) if window else (dataset.width, dataset.height)
+    _check_size(width, height)
     roles = [role.name for role in dataset.colorinterp]
-    count = sum(role != "alpha" for role in roles)
+    data_band_count = sum(role != "alpha" for role in roles)
     chosen = list(bands or _obvious_bands(roles))
     if max(chosen) > dataset.count:
         raise BadInput(f"has {dataset.count} bands, but imagery.bands asks for band {max(chosen)}")
     if "complex" in dataset.dtypes[0]:
         raise BadInput("holds complex numbers. Convert it to amplitude")
     values = dataset.read(chosen, window=window)
-    # GDAL calls the fourth of four 8-bit bands alpha even if it is near infrared; a band that was asked for is data.
+    # GDAL calls the fourth of four 8-bit bands alpha even if it is near infrared. If it was asked for, it is data.
     alpha_is_data = any(roles[band - 1] == "alpha" for band in chosen)
     valid = np.isfinite(values).all(0)
     if not alpha_is_data:
@@ -74,10 +85,11 @@ def read_raster(dataset: Any, bands: tuple[int, ...] | None, window: Any = None)
         colours = dataset.colormap(1)
         table = np.array([colours.get(index, (0, 0, 0))[:3] for index in range(max(colours) + 1)], np.uint8)
         values = table[values[0]].transpose(2, 0, 1)
-    return Raster(values, valid, dataset.count if alpha_is_data else count)
+    return Raster(values, valid, dataset.count if alpha_is_data else data_band_count)
 
 
 def _obvious_bands(roles: list[str]) -> tuple[int, ...]:
+    """Choose the bands marked red, green and blue, or else the only one or three bands that are not alpha."""
     if {"red", "green", "blue"} <= set(roles):
         return tuple(roles.index(colour) + 1 for colour in ("red", "green", "blue"))
     data = tuple(index for index, role in enumerate(roles, 1) if role != "alpha")
@@ -90,7 +102,9 @@ def _obvious_bands(roles: list[str]) -> tuple[int, ...]:
 
 
 def _open_picture(data: bytes) -> Image.Image | None:
-    if data.startswith(b"\x89PNG") and data[24:25] == b"\x10":  # Pillow keeps 8 of these 16 bits
+    """Open the file with Pillow, or return None if it must be read as a raster."""
+    is_16_bit_png = data.startswith(b"\x89PNG") and data[24:25] == b"\x10"  # byte 24 is the bit depth
+    if is_16_bit_png:  # Pillow would keep only 8 of the bits
         return None
     if not data.startswith(_TIFF_MAGIC):
         return Image.open(io.BytesIO(data), formats=_PICTURES)
@@ -99,13 +113,14 @@ def _open_picture(data: bytes) -> Image.Image | None:
     except UnidentifiedImageError:
         return None
     tags = tiff.tag_v2
-    eight_bit = max(tags.get(_BITS, (1,))) <= 8 and set(tags.get(_FORMAT, (1,))) == {1}
-    plain = (tags.get(_SAMPLES, 1) in (1, 3) or tiff.mode == "CMYK") and _NODATA not in tags
-    return tiff if eight_bit and plain else None
+    unsigned_8_bit = max(tags.get(_BITS, (1,))) <= 8 and set(tags.get(_FORMAT, (1,))) == {1}
+    ordinary_bands = tags.get(_SAMPLES, 1) in (1, 3) or tiff.mode == "CMYK"
+    return tiff if unsigned_8_bit and ordinary_bands and _NODATA not in tags else None
 
 
 @contextmanager
 def _dataset(data: bytes) -> Iterator[Any]:
+    """Open the bytes of a TIFF or PNG file with rasterio."""
     from rasterio.io import MemoryFile
 
     # Naming the driver keeps GDAL from treating the bytes as a format that points at other files.
@@ -114,9 +129,10 @@ def _dataset(data: bytes) -> Iterator[Any]:
 
 
 def _upright_rgb(picture: Image.Image, bands: tuple[int, ...] | None) -> Image.Image:
+    """Apply the EXIF rotation, convert to RGB, and take `bands` if they are given."""
     picture.load()
     ImageOps.exif_transpose(picture, in_place=True)
-    if picture.has_transparency_data:  # on white, as viewers show it; the colours under it are arbitrary
+    if picture.has_transparency_data:  # transparent pixels hold arbitrary colours, so make them white as viewers do
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     if picture.mode != "RGB":
         picture = picture.convert("RGB")
@@ -124,7 +140,8 @@ def _upright_rgb(picture: Image.Image, bands: tuple[int, ...] | None) -> Image.I
         return picture
     if max(bands) > 3:
         raise BadInput(f"is an ordinary picture, but imagery.bands asks for band {max(bands)}")
-    return Image.merge("RGB", [picture.getchannel(band - 1) for band in (bands * 3)[:3]])
+    three_bands = (bands * 3)[:3]  # a single band is repeated
+    return Image.merge("RGB", [picture.getchannel(band - 1) for band in three_bands])
 
 
 def _check_size(width: int, height: int) -> None:

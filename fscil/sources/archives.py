@@ -1,4 +1,4 @@
-"""The files inside a zip or tar archive. No entry's name is ever used as a path on disk."""
+"""Read the files inside a zip or tar archive. An entry's name is never used as a path on disk."""
 
 import io
 import lzma
@@ -22,7 +22,7 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOF
 
 
 def local_copy(file: File, stack: ExitStack) -> IO[bytes]:
-    """`file`, open for cheap seeking until `stack` closes."""
+    """Open `file` for fast seeking until `stack` closes. A remote file is first copied to a temporary file."""
     try:
         opened = stack.enter_context(file.open())
     except BadInput as error:
@@ -36,7 +36,7 @@ def local_copy(file: File, stack: ExitStack) -> IO[bytes]:
 
 
 def unpack(archive: File, stack: ExitStack) -> list[File]:
-    """The archive's files, readable from any thread until `stack` closes."""
+    """List the archive's files, sorted by path. Any thread can read them until `stack` closes."""
     source = local_copy(archive, stack)
     try:
         entries = _zip(archive, source) if archive.is_a(".zip") else _tar(archive, source, stack)
@@ -48,6 +48,7 @@ def unpack(archive: File, stack: ExitStack) -> list[File]:
 
 
 def _zip(archive: File, source: IO[bytes]) -> Iterator[File]:
+    """Yield a zip's files. Each is decompressed only when it is read."""
     opened = zipfile.ZipFile(source, metadata_encoding="utf-8")
     entries = [entry for entry in opened.infolist() if not entry.is_dir()]
     check_file_count(len(entries), archive.path)
@@ -57,15 +58,15 @@ def _zip(archive: File, source: IO[bytes]) -> Iterator[File]:
         try:
             with opened.open(entry) as member:
                 return io.BytesIO(member.read(entry.file_size))
-        except (*_DAMAGE, RuntimeError) as error:  # RuntimeError: encrypted
+        except (*_DAMAGE, RuntimeError) as error:  # zipfile raises RuntimeError for an encrypted entry
             raise BadInput(f"cannot be unpacked ({error})") from error
 
     for entry in entries:
-        yield File(_inside(entry.filename, archive), entry.file_size, partial(read, entry))
+        yield File(_relative_path(entry.filename, archive), entry.file_size, partial(read, entry))
 
 
 def _tar(archive: File, source: IO[bytes], stack: ExitStack) -> Iterator[File]:
-    """A compressed tar can only be read in order, so its files are spooled once."""
+    """Yield a tar's files. A compressed tar can only be read in order, so all are copied into one temporary file."""
     spool = stack.enter_context(tempfile.TemporaryFile(dir=cache_folder("tmp")))  # noqa: SIM115
 
     def read(offset: int, size: int) -> IO[bytes]:
@@ -76,7 +77,7 @@ def _tar(archive: File, source: IO[bytes], stack: ExitStack) -> Iterator[File]:
             check_file_count(count, archive.path)
             if entry.isdir():
                 continue
-            path, offset = _inside(entry.name, archive), spool.tell()
+            path, offset = _relative_path(entry.name, archive), spool.tell()
             check_expansion(offset + entry.size, archive.size, archive.path)
             if not entry.isfile():
                 raise BadInput(f"{archive.path}: {path} is a link or a device. Pack it with `tar --dereference`.")
@@ -85,7 +86,8 @@ def _tar(archive: File, source: IO[bytes], stack: ExitStack) -> Iterator[File]:
     spool.flush()
 
 
-def _inside(name: str, archive: File) -> str:
+def _relative_path(name: str, archive: File) -> str:
+    """Normalise an entry's name to forward slashes, and refuse one that leads out of the archive."""
     parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
     if ".." in parts or name.startswith(("/", "\\")):
         raise BadInput(f"{archive.path}: the entry {name!r} points outside the archive. Pack it with relative paths.")

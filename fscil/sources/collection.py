@@ -1,4 +1,4 @@
-"""A source read once: every image's identity and label in memory, its bytes in a temporary file."""
+"""Read a labelled source once, keeping each image's id and label in memory and its bytes in a temporary file."""
 
 import os
 import tempfile
@@ -23,7 +23,11 @@ _REMOTE_READERS = 16
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """`id` is the hash of the file's bytes, so it does not depend on the file's name or container."""
+    """One image of a `Collection`.
+
+    `id` is the hash of the file's bytes, so it does not depend on the file's name or container. `offset` and `size`
+    locate those bytes in the collection's temporary file.
+    """
 
     id: str
     label: str
@@ -34,7 +38,7 @@ class Sample:
 
 
 def read_item(item: Item) -> bytes:
-    """The item's bytes, or `BadInput` with the rest of a sentence that starts with its path."""
+    """Return the item's bytes. Raises `BadInput`; the caller puts the item's path before the message."""
     try:
         return item.read()
     except (FileNotFoundError, PermissionError) as error:
@@ -42,11 +46,17 @@ def read_item(item: Item) -> bytes:
 
 
 def reader_threads(url: str) -> int:
+    """Choose how many threads read a source. Remote reads mostly wait, so they get more threads than cores."""
     return CORES if is_local(url) else max(CORES, _REMOTE_READERS)
 
 
 class Collection:
-    """`samples` in the source's order, duplicates and all, readable until `stack` closes."""
+    """The labelled images of a source, readable until `stack` closes.
+
+    `samples` keeps the source's order and its duplicates. `descriptions` maps class names to their descriptions, and
+    `faults` names the files that could not be used. A label that is another spelling of a class in `known` takes that
+    class's spelling. Raises `BadInput` if there is no usable image at all.
+    """
 
     def __init__(self, source: Source, items: Iterable[Item], stack: ExitStack, known: Sequence[str] = ()) -> None:
         self._spool = stack.enter_context(tempfile.TemporaryFile(dir=cache_folder("tmp")))  # noqa: SIM115
@@ -78,6 +88,7 @@ class Collection:
         return os.pread(self._spool.fileno(), sample.size, sample.offset)
 
     def _load(self, item: Item) -> tuple[Item, bytes, str | None]:
+        """Return the item with its bytes and id. If it is unreadable or empty, record a fault; the id is None."""
         try:
             data = read_item(item)
         except BadInput as error:
@@ -89,15 +100,21 @@ class Collection:
 
 
 def without_repeats(samples: Iterable[Sample]) -> list[Sample]:
-    """One copy of each image. One with two labels, or also held out, is not trained on."""
+    """Drop repeated copies of an image.
+
+    If its copies disagree on the label or the part, warn and drop the training copies too.
+    """
     copies: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         copies[sample.id].append(sample)
     kept = []
     for group in copies.values():
-        distinct = list({(sample.label, sample.part): sample for sample in reversed(group)}.values())
+        # Reversed, so that the earliest copy is the one left for each label and part.
+        earliest = {(sample.label, sample.part): sample for sample in reversed(group)}
+        distinct = list(earliest.values())
         if len(distinct) > 1:
-            why = "has several labels" if len({s.label for s in distinct}) > 1 else "is both training and test data"
+            labels = {sample.label for sample in distinct}
+            why = "has several labels" if len(labels) > 1 else "is both training and test data"
             paths = ", ".join(sorted(sample.path for sample in distinct))
             log.warning("One image %s, so its training copies are left out: %s", why, paths)
             distinct = [sample for sample in distinct if sample.part != "train"]
@@ -106,4 +123,5 @@ def without_repeats(samples: Iterable[Sample]) -> list[Sample]:
 
 
 def shuffled(samples: Iterable[Sample], seed: object) -> list[Sample]:
+    """Shuffle by a hash of the seed and each image's content, so the order in which they came does not matter."""
     return sorted(samples, key=lambda sample: random_rank(seed, sample.id))

@@ -1,4 +1,4 @@
-"""Walk a folder on any filesystem, passing over what operating systems and GIS tools leave there."""
+"""List the files of a folder on any filesystem, skipping those that operating systems and GIS tools leave there."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from fscil.sources.limits import MAX_FILE_BYTES
 from fscil.urls import filesystem, is_local, redact
 
 IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+# These cannot be decoded. They count as images so that the user gets a fault, instead of losing them unnoticed.
 OTHER_IMAGES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".img", ".ppm", ".pgm", ".dng", ".cr2", ".nef", ".psd")
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MANIFESTS = (".csv", ".tsv")
@@ -23,7 +24,11 @@ _SIDECARS = (".xml", ".ovr", ".msk", ".aux", ".prj", ".wld", ".tfw", ".tifw", ".
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """`path` is relative to the source, with forward slashes. `stamp` changes when the content may have."""
+    """A file in a folder, a bucket or an archive.
+
+    `path` is relative to the source, with forward slashes. `arrived` is the Unix time at which the file was put there.
+    `stamp` changes whenever the content may have changed. Only a remote file has `fetch`, which reads it whole.
+    """
 
     path: str
     size: int
@@ -40,6 +45,7 @@ class File:
         return self.path.lower().endswith(suffixes)
 
     def read(self) -> bytes:
+        """Return the file's bytes. Raises `BadInput`; the caller puts the file's path before the message."""
         if self.size > MAX_FILE_BYTES:
             raise BadInput(f"is larger than the limit of {MAX_FILE_BYTES >> 20:,} MB for one file")
         if self.fetch:
@@ -49,16 +55,22 @@ class File:
 
 
 def is_litter(path: str) -> bool:
+    """Whether the file, or a folder above it, is hidden or is a by-product such as `Thumbs.db`."""
     return any(part.startswith((".", "~$")) or part.lower() in _LITTER for part in path.split("/"))
 
 
 def is_sidecar(file: File) -> bool:
+    """Whether the file merely accompanies images, as a README or a world file does, and needs no warning."""
     known = file.is_a(*_SIDECARS) or file.name == SUCCESS or file.name.lower().startswith(("readme", "licen"))
     return known and file.name.lower() != DESCRIPTION and not file.is_a(*IMAGES)
 
 
 class Location:
-    """A file or folder that a user named. If `confined`, nothing outside it is read."""
+    """A file or folder that a user named by path or URL.
+
+    If `confined`, links inside it are not followed, so nothing outside it is read. `shown` is the URL without
+    credentials, for messages.
+    """
 
     def __init__(self, url: str, confined: bool = False) -> None:
         self.url = url
@@ -67,27 +79,28 @@ class Location:
         self.fs, self.root = filesystem(url)
 
     def single_file(self) -> File | None:
-        """The location itself if it is a file, or None if it is a folder."""
+        """Return the location itself if it is a file, or None if it is a folder."""
         try:
             return self.find(self.root, PurePosixPath(redact(self.root)).name)
         except FileNotFoundError:
             raise BadInput(f"{self.shown} does not exist. Check the path, or the bucket's name.") from None
 
     def find(self, full: str, path: str) -> File | None:
+        """Return the file at the filesystem path `full`, under the name `path`, or None if it is a folder."""
         if is_local(self.url):
             return None if os.path.isdir(full) else self._local(full, path, os.stat(full))
         info = self._remotely(self.fs.info, full)
         return None if info["type"] == "directory" else self._remote(info | {"name": full}, path)
 
     def walk(self) -> Iterator[File]:
-        """Every file below the folder, in a fixed order."""
+        """Yield every file below the folder, in a fixed order."""
         if is_local(self.url):
             yield from self._walk_local(self.root, "", frozenset())
             return
         yield from self._walk_remote(self.root)
 
     def child(self, name: str) -> File | list[File]:
-        """The file of that name in the folder, or all files below the folder of that name. Empty if it is gone."""
+        """Look up one entry of the folder. Return it if it is a file, all files below it if a folder, [] if gone."""
         full = f"{self.root}/{name}"
         try:
             if not is_local(self.url):
@@ -105,14 +118,18 @@ class Location:
                 yield self._remote(info, path)
 
     def _walk_local(self, folder: str, prefix: str, above: frozenset[str]) -> Iterator[File]:
-        """fsspec's own walk skips linked folders, of which people build data sets."""
+        """Walk with `os`, because fsspec skips linked folders and people build data sets out of them.
+
+        `above` holds the real paths of the folders being walked, which stops a loop of links.
+        """
         real = os.path.realpath(folder)
         if real in above:
             return
         for name in sorted(os.listdir(folder)):
             if is_litter(name):
                 continue
-            full, path = f"{folder}/{name}", prefix + name.encode(errors="replace").decode()
+            utf8_name = name.encode(errors="replace").decode()  # bytes that are not UTF-8 become "?"
+            full, path = f"{folder}/{name}", prefix + utf8_name
             if self.confined and os.path.islink(full):
                 yield _link(path)
             elif os.path.isdir(full):
@@ -123,7 +140,7 @@ class Location:
                 yield File(path, 0, partial(_refuse, "is a broken link or not a regular file"), stamp="special")
 
     def _local(self, full: str, path: str, stat: os.stat_result) -> File:
-        # `mv` and `cp -p` keep the modification time; the change time says when the file came.
+        # `mv` and `cp -p` keep the modification time, so only the change time says when the file arrived.
         return File(path, stat.st_size, lambda: open(full, "rb"), stat.st_ctime, str(stat.st_mtime_ns))
 
     def _remote(self, info: dict[str, Any], path: str) -> File:
@@ -133,6 +150,7 @@ class Location:
         return File(path, info["size"] or 0, opener, arrived, str(info.get("ETag", arrived)), fetch)
 
     def _remotely(self, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """Call a remote filesystem, and report any failure other than a missing file as an `Outage`."""
         try:
             return call(*args, **options)
         except (FileNotFoundError, FscilError):
@@ -144,6 +162,7 @@ class Location:
 
 
 def _link(path: str) -> File:
+    """Stand in for a link that must not be followed. Reading it raises `BadInput`."""
     return File(path, 0, partial(_refuse, "is a link, which an inbox does not follow"), stamp="link")
 
 

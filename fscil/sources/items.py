@@ -1,4 +1,4 @@
-"""What every reader yields."""
+"""The item that every reader yields, and the parts into which data is split."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Literal
 
 Part = Literal["train", "validation", "test"]
 
+# The names that folders, files and `split` columns may use for each part.
 PARTS: dict[str, Part] = {
     "train": "train",
     "training": "train",
@@ -19,7 +20,10 @@ PARTS: dict[str, Part] = {
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One image, not read yet. `read` may raise `BadInput` with the rest of a sentence that starts with `path`."""
+    """One image whose bytes have not been read yet.
+
+    `read` may raise `BadInput` with a message such as "is empty". The caller puts `path` before it.
+    """
 
     path: str
     read: Callable[[], bytes]

@@ -1,4 +1,4 @@
-"""A CSV of `path,label`, as spreadsheets save it."""
+"""Read a *manifest*: a CSV that lists images by `path` and `label`, in any form that spreadsheets save."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from fscil.sources.files import File
 from fscil.sources.items import PARTS, Item
 from fscil.sources.limits import check_file_count
 
+# The headings accepted for each column, in order of preference. Case, spaces and punctuation are ignored.
 _COLUMNS = {
     "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
     "label": ("label", "class", "classname", "category"),
@@ -18,11 +19,17 @@ _COLUMNS = {
     "description": ("description",),
     "confidence": ("confidence",),
 }
-_HEADER_WITHIN = 20
+_HEADER_WITHIN = 20  # lines, since titles may come before the header
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """A CSV whose header has been found.
+
+    `header_row` counts from 0. `columns` maps the keys of `_COLUMNS` to positions in a row, and `width` is the number
+    of cells in the header.
+    """
+
     file: File
     text: str
     delimiter: str
@@ -31,12 +38,15 @@ class Manifest:
     width: int
 
     def items(self, resolve: Callable[[str], File], labelled: bool, faults: list[str]) -> Iterator[Item]:
-        """`resolve` finds the file that a row names, or raises `BadInput`."""
-        rows = _rows(self.text, self.delimiter)
+        """Yield one item per row, and name unusable rows in `faults`.
+
+        `resolve` returns the file that a row's path names, or raises `BadInput`.
+        """
+        numbered_rows = enumerate(_rows(self.text, self.delimiter), 1)
         try:
-            for number, row in itertools.islice(enumerate(rows, 1), self.header_row + 1, None):
+            for number, row in itertools.islice(numbered_rows, self.header_row + 1, None):
                 check_file_count(number, self.file.path)
-                if not any(row) or _columns(row) == self.columns:
+                if not any(row) or _columns(row) == self.columns:  # an empty row, or the header again
                     continue
                 try:
                     yield self._item(row, resolve, labelled)
@@ -63,6 +73,7 @@ class Manifest:
 
 
 def read_manifest(file: File, labelled: bool) -> Manifest:
+    """Find the delimiter and the header row. The header needs a path column, and a label column if `labelled`."""
     try:
         text = file.read().decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -73,16 +84,19 @@ def read_manifest(file: File, labelled: bool) -> Manifest:
         for index, row in enumerate(_rows(top, delimiter)):
             columns = _columns(row)
             if needed <= columns.keys():
-                return Manifest(file, text, delimiter, index, columns, max(i for i, cell in enumerate(row) if cell) + 1)
+                width = max(position for position, cell in enumerate(row, 1) if cell)
+                return Manifest(file, text, delimiter, index, columns, width)
     raise BadInput(f"{file.path} has no header row with the columns {' and '.join(sorted(needed, reverse=True))}.")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
+    """Parse rows, stripping spaces, byte order marks and zero-width spaces from each cell."""
     for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True):
         yield [cell.strip().strip("\ufeff\u200b") for cell in row]
 
 
 def _columns(row: list[str]) -> dict[str, int]:
+    """Read `row` as a header, and return the position of each known column in it."""
     cells = ["".join(filter(str.isalnum, cell.lower())) for cell in row]
     found = {column: [cells.index(name) for name in names if name in cells] for column, names in _COLUMNS.items()}
     return {column: indices[0] for column, indices in found.items() if indices}

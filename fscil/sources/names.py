@@ -1,4 +1,4 @@
-"""Class names: when two spellings mean one class, and how a name reads as words."""
+"""Decide when two spellings name one class, and turn a class name into words."""
 
 import re
 import unicodedata
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from fscil.console import log
 
+# UC Merced writes these class names without spaces.
 _RUN_TOGETHER = {
     re.sub(" ", "", words): words
     for words in (
@@ -16,21 +17,29 @@ _RUN_TOGETHER = {
 
 
 def tidy(name: str) -> str:
-    """One form for what looks the same: macOS decomposes accents, and exports add spaces and invisible padding."""
-    return " ".join(unicodedata.normalize("NFC", re.sub("[\0\u200b\ufeff]", "", name)).split())
+    """Give one form to names that look the same.
+
+    macOS stores accents as separate characters, and exported tables add spaces and invisible characters.
+    """
+    visible = re.sub("[\0\u200b\ufeff]", "", name)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def class_key(name: str) -> str:
-    """Equal for `Tennis Court`, `tennis_court` and `tenniscourt`; not for `A` and `a`, or `1-2` and `12`."""
+    """Return a key that all spellings of one class share.
+
+    `Tennis Court`, `tennis_court` and `tenniscourt` have the same key. `A` and `a` do not, nor do `1-2` and `12`.
+    """
     name = tidy(name)
     if len(name) == 1:
         return name
+    # Separators after a letter are dropped. After a digit they become one space.
     joined = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])", "", name.casefold())
     return re.sub(r"(?<=\d)[\s_-]+(?=[^\W_])", " ", joined)
 
 
 def unify(labels: Iterable[str], known: Iterable[str] = ()) -> dict[str, str]:
-    """Map each label to its class's spelling: the stream's own, or else the first in alphabetical order."""
+    """Map each label to one spelling of its class: the one in `known`, or else the label that sorts first."""
     spellings = {class_key(name): name for name in known}
     mapping = {}
     for label in sorted(set(labels)):
@@ -41,10 +50,12 @@ def unify(labels: Iterable[str], known: Iterable[str] = ()) -> dict[str, str]:
 
 
 def alphabetical(names: Iterable[str]) -> list[str]:
+    """Sort distinct names, ignoring case and treating `_` and `-` as spaces."""
     return sorted(set(names), key=lambda name: (re.sub(r"[\s_-]+", " ", name.casefold()), name))
 
 
 def as_words(name: str) -> str:
-    """The name as a text encoder should see it."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\s]+", " ", re.sub(r"^\d+\.(?=[^\W\d])", "", name)).lower()
+    """Spell a class name for a text encoder: `101.White_Pelican` becomes `white pelican`."""
+    unnumbered = re.sub(r"^\d+\.(?=[^\W\d])", "", name)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\s]+", " ", unnumbered).lower()  # split camelCase and snake_case
     return _RUN_TOGETHER.get(words, words)

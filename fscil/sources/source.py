@@ -1,4 +1,4 @@
-"""The one reader behind `run`, `submit`, the inbox and `predict`: any source in, items out."""
+"""Turn any source into items. `run`, `submit`, the inbox and `predict` all read through this module."""
 
 import posixpath
 import unicodedata
@@ -19,7 +19,11 @@ from fscil.sources.parquet import parquet_items
 
 
 class Source:
-    """Items stay readable until `stack` closes. Faults of single files are gathered in `faults`, not raised."""
+    """A folder, archive, CSV, Parquet file or single image at `url`.
+
+    Its items stay readable until `stack` closes. A problem with one image is added to `faults`, and a problem with the
+    whole source raises `BadInput`. If `confined`, links inside the source are not followed.
+    """
 
     def __init__(self, url: str, stack: ExitStack, confined: bool = False) -> None:
         self.location = Location(url, confined)
@@ -27,7 +31,7 @@ class Source:
         self._stack = stack
 
     def tree(self) -> list[File]:
-        """The files of a folder or of one archive."""
+        """List the files of a folder or an archive. Any other file is listed alone."""
         single = self.location.single_file()
         if single:
             return unpack(single, self._stack) if single.is_a(*files.ARCHIVES) else [single]
@@ -38,26 +42,30 @@ class Source:
         return found
 
     def labelled(self, tree: Sequence[File] | None = None) -> Iterator[Item]:
-        """The labelled images of the source, or of `tree` if its files were already listed."""
+        """Yield the source's images with their labels. Pass `tree` if its files are already listed."""
         single = self.location.single_file() if tree is None else None
         if single and single.is_a(*files.MANIFESTS):
-            yield from read_manifest(single, True).items(self._beside, True, self.faults)
+            yield from read_manifest(single, True).items(self._find_listed_file, True, self.faults)
         else:
             yield from self._labelled(self.tree() if tree is None else tree, nested=False)
 
     def unlabelled(self) -> Iterator[Item]:
-        """Every image, under the path by which the user would find it, without listing a local folder first."""
+        """Yield every image, under the full path by which the user would find it.
+
+        A local folder is walked as the items are consumed, so the first ones come at once.
+        """
         single, shown = self.location.single_file(), self.location.shown
         if single is None:
             yield from self._unlabelled(self.location.walk(), shown.rstrip("/") + "/", nested=False)
         elif single.is_a(*files.MANIFESTS):
-            yield from read_manifest(single, False).items(self._beside, False, self.faults)
+            yield from read_manifest(single, False).items(self._find_listed_file, False, self.faults)
         elif single.is_a(*files.ARCHIVES, ".parquet"):
             yield from self._unlabelled([replace(single, path=shown)], "", nested=False)
         else:
             yield Item(shown, single.read)
 
     def _unlabelled(self, tree: Iterable[File], prefix: str, nested: bool) -> Iterator[Item]:
+        """Yield the images in `tree`. `nested` means that it came from an archive, so no further one is opened."""
         for file in tree:
             if file.is_a(*files.IMAGES, *files.OTHER_IMAGES):
                 yield Item(prefix + file.path, file.read)
@@ -67,6 +75,7 @@ class Source:
                 yield from self._unlabelled(unpack(file, self._stack), f"{prefix}{file.path}/", nested=True)
 
     def _labelled(self, tree: Sequence[File], nested: bool) -> Iterator[Item]:
+        """Read Parquet files and archives, then label loose images by the CSVs in `tree`, or else by folder."""
         images, descriptions, tables, others = [], [], [], []
         for file in tree:
             if file.is_a(*files.IMAGES, *files.OTHER_IMAGES):
@@ -91,7 +100,10 @@ class Source:
             yield from label_by_folder(images, descriptions, self.faults)
 
     def _manifests(self, tables: Sequence[File]) -> list[Manifest]:
-        """A table that is not a manifest is a fault: passing it over could turn `images/` into a class."""
+        """Read the CSVs as manifests, skipping those that `predict` wrote.
+
+        Any other CSV raises `BadInput`. If it was meant to give the labels, skipping it would make `images/` a class.
+        """
         manifests = []
         for file in tables:
             try:
@@ -105,6 +117,7 @@ class Source:
         return manifests
 
     def _listed(self, manifests: Sequence[Manifest], images: Sequence[File]) -> Iterator[Item]:
+        """Yield the images that the manifests list. A row can name only a file among `images`."""
         by_path = {unicodedata.normalize("NFC", file.path): file for file in images}
         unlisted = set(by_path)
 
@@ -125,10 +138,14 @@ class Source:
         if unlisted:
             log.warning("Passed over %d images that no CSV row names, such as %s.", len(unlisted), min(unlisted))
 
-    def _beside(self, path: str) -> File:
-        """What a row of a CSV that the user named points at: a URL, or a path relative to the CSV."""
-        location = Location(path) if "://" in path else self.location
-        full = location.root if "://" in path else posixpath.join(posixpath.dirname(location.root), path)
+    def _find_listed_file(self, path: str) -> File:
+        """Find the file that a row names when the source is the CSV itself. `path` is a URL, or relative to the CSV."""
+        if "://" in path:
+            location = Location(path)
+            full = location.root
+        else:
+            location = self.location
+            full = posixpath.join(posixpath.dirname(location.root), path)
         try:
             file = location.find(full, path)
         except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -139,10 +156,12 @@ class Source:
 
 
 def unlabelled_items(urls: Sequence[str], stack: ExitStack, faults: list[str]) -> Iterator[Item]:
-    """The images of several sources. A source without any is a fault."""
+    """Yield the images of several sources, and add their faults to `faults`. A source with no image is a fault."""
     for url in urls:
         source, empty = Source(url, stack), True
         for item in source.unlabelled():
             empty = False
             yield item
-        faults += source.faults or [f"{source.location.shown} holds no images."] * empty
+        faults.extend(source.faults)
+        if empty and not source.faults:
+            faults.append(f"{source.location.shown} holds no images.")

@@ -1,4 +1,4 @@
-"""Threads for reading and decoding, which release the GIL."""
+"""Run reading and decoding in threads. Both release the GIL, so threads can use every core."""
 
 import os
 import threading
@@ -17,7 +17,10 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 def threaded(function: Callable[[T], R], values: Iterable[T], threads: int = CORES, chunk: int = 8) -> Iterator[R]:
-    """In order. Unlike `Executor.map`, this reads `values` only a little ahead of the consumer."""
+    """Yield `function(value)` for each value, in order. Each task of the thread pool handles `chunk` values.
+
+    Unlike `Executor.map`, this reads `values` only a little ahead of the consumer, so memory stays bounded.
+    """
     with ThreadPoolExecutor(threads) as pool:
         waiting: deque[Future[list[R]]] = deque()
         for group in chunked(values, chunk):
@@ -30,7 +33,10 @@ def threaded(function: Callable[[T], R], values: Iterable[T], threads: int = COR
 
 @contextmanager
 def feeding(values: Iterable[T]) -> Iterator[tuple[Executor, Iterator[T]]]:
-    """A thread, and `values` for it to work through. They raise once the block is left, so Ctrl-C need not wait."""
+    """Yield a one-thread executor, and an iterator over `values` for a task on that thread to consume.
+
+    Once the block is left, the iterator raises `CancelledError`. That ends the task early, so Ctrl-C need not wait.
+    """
     left = threading.Event()
 
     def feed() -> Iterator[T]:
