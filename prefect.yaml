@@ -16,6 +16,10 @@ deployments:
     schedules: [{interval: 60}]
     work_pool: *pool
   - name: default
+    entrypoint: fscil.flows.edit.edit_flow
+    parameters: {store: "{{ $FSCIL_STORE }}", stream: default}
+    work_pool: *pool
+  - name: default
     entrypoint: fscil.flows.benchmark.benchmark_flow
     parameters: {store: "{{ $FSCIL_STORE }}"}
     work_pool: *pool

@@ -1,4 +1,4 @@
-# One image for every node: docker build -f cluster/Dockerfile -t fscil:0.2.0 .
+# One image for every node: docker build -f cluster/Dockerfile -t fscil:0.3.0 .
 FROM python:3.11-slim
 
 # g++ is for torch.compile, libexpat1 for rasterio, and wget for KubeRay's probes.

@@ -2,7 +2,7 @@
 name: fscil
 
 x-fscil: &fscil
-  image: fscil:0.2.0
+  image: fscil:0.3.0
   build: {context: .., dockerfile: cluster/Dockerfile}
   restart: unless-stopped
   init: true

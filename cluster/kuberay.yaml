@@ -16,7 +16,7 @@ spec:
           - {name: shared-memory, emptyDir: {medium: Memory}}
         containers:
           - name: ray-head
-            image: fscil:0.2.0
+            image: fscil:0.3.0
             envFrom: [{secretRef: {name: fscil}}]
             env:
               - {name: RAY_AUTH_MODE, value: token}
@@ -26,7 +26,7 @@ spec:
               - {name: shared-memory, mountPath: /dev/shm}
             resources: {limits: {cpu: "2", memory: 8Gi}}
           - name: service
-            image: fscil:0.2.0
+            image: fscil:0.3.0
             command: [fscil, up]
             envFrom: [{secretRef: {name: fscil}}]
             env:
@@ -47,7 +47,7 @@ spec:
           securityContext: {runAsNonRoot: true}
           containers:
             - name: ray-worker
-              image: fscil:0.2.0
+              image: fscil:0.3.0
               envFrom: [{secretRef: {name: fscil}}]
               env:
                 - {name: RAY_AUTH_MODE, value: token}

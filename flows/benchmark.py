@@ -7,6 +7,7 @@ from typing import Any
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
+from fscil.cache import trim_cache
 from fscil.config import load_experiment
 from fscil.distributed.runner import RayRunner
 from fscil.experiments import benchmark
@@ -58,4 +59,6 @@ def benchmark_flow(
     with writing(opened) as blobs, ExitStack() as stack:
         with ExitStack() as reading:
             plan = Planner(blobs, data, reading).plan(experiment, Path(config).stem, stream)
-        return run_sessions(opened, str(blobs.writer), plan, RayRunner(opened, stack, workers))
+        result = run_sessions(opened, str(blobs.writer), plan, RayRunner(opened, stack, workers))
+    trim_cache()
+    return result

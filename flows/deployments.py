@@ -1,4 +1,4 @@
-"""Register the three deployments and run what is asked of them."""
+"""Register the deployments and run what is asked of them."""
 
 import asyncio
 import os
@@ -11,6 +11,7 @@ from prefect.types.entrypoint import EntrypointType
 from fscil.errors import FscilError
 
 from .benchmark import benchmark_flow
+from .edit import edit_flow
 from .stream import SERVICE_PID, stream_flow
 from .sweep import sweep_flow
 
@@ -43,6 +44,7 @@ def serve(
         raise FscilError(f"The schedule {cron or interval!r} is not valid. --cron takes five fields.") from error
     for flow in (benchmark_flow, sweep_flow):
         runner.add_deployment(flow.to_deployment(parameters={"store": store}, **shared))  # type: ignore[arg-type]
+    runner.add_deployment(edit_flow.to_deployment(parameters={"store": store, "stream": stream}, **shared))  # type: ignore[arg-type]
     if catch_up:
         with get_client(sync_client=True) as client:
             client.create_flow_run_from_deployment(live)  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ from typing import Any
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
+from fscil.cache import trim_cache
 from fscil.config.sweep import Sweep, load_sweep
 from fscil.distributed.runner import RayRunner
 from fscil.distributed.search import samples_of
@@ -63,5 +64,6 @@ def sweep_flow(
         runner.connect()
         run = SweepRun(opened, Planner(blobs, data, stack), loaded, samples_of(loaded))
         result = run_rounds(opened, str(blobs.writer), loaded, run, runner)
+    trim_cache()
     SweepRun.require_success(result)
     return result

@@ -6,14 +6,29 @@ from fscil.errors import BadInput, FscilError, Outage
 from fscil.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from fscil.api import Outcome, Prediction, Status, Stream, create_stream, open_stream
+    from fscil.api import (
+        ClassSummary,
+        Edited,
+        Erased,
+        Outcome,
+        Prediction,
+        Pruning,
+        Status,
+        Stream,
+        create_stream,
+        open_stream,
+    )
 
 __all__ = [
     "BadInput",
+    "ClassSummary",
+    "Edited",
+    "Erased",
     "FscilError",
     "Outage",
     "Outcome",
     "Prediction",
+    "Pruning",
     "Status",
     "Stream",
     "__version__",

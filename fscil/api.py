@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from fscil.cache import trim_cache
 from fscil.config import load_experiment
 from fscil.errors import BadInput
-from fscil.live import history
+from fscil.live import edits, history, pruning
+from fscil.live.edits import ClassSummary, Edited
+from fscil.live.erasing import Erased, Erasure
 from fscil.live.learning import Outcome, learn_batch, learn_pending
+from fscil.live.pruning import Pruning
 from fscil.live.status import Status, status
 from fscil.serving.prediction import Prediction
 from fscil.session.runner import run_here
@@ -19,7 +21,18 @@ from fscil.store.objects import Store
 if TYPE_CHECKING:
     from fscil.serving.predictor import Predictor
 
-__all__ = ["Outcome", "Prediction", "Status", "Stream", "create_stream", "open_stream"]
+__all__ = [
+    "ClassSummary",
+    "Edited",
+    "Erased",
+    "Outcome",
+    "Prediction",
+    "Pruning",
+    "Status",
+    "Stream",
+    "create_stream",
+    "open_stream",
+]
 
 Place = str | os.PathLike[str]
 
@@ -32,10 +45,11 @@ class Stream:
         self._predictor: Predictor | None = None
 
     def status(self) -> Status:
+        """The served version with its classes and metrics, the history, and the batches that wait or were set aside."""
         return status(self._log)
 
     def submit(self, source: Place, name: str | None = None) -> str:
-        """Check a batch and queue it. Returns its name."""
+        """Check a batch and queue it. Known images under another label are corrections. Returns the batch's name."""
         from fscil.live.submit import submit
 
         return submit(self._log, os.fspath(source), name).batch
@@ -44,7 +58,6 @@ class Stream:
         """Queue `source`, if given, and learn all that is due. Raises `BadInput` if `source` itself is set aside."""
         batch = None if source is None else self.submit(source)
         outcomes = learn_pending(self._log, partial(learn_batch, self._log, runner=run_here))
-        trim_cache()
         for outcome in outcomes:
             if outcome.batch == batch and outcome.state in ("rejected", "held"):
                 raise BadInput(f"{batch} was set aside. {outcome.reason}")
@@ -55,9 +68,48 @@ class Stream:
         from fscil.serving.predictor import Predictor
 
         loaded = self._predictor
-        if loaded is None or (self._log.has(loaded.version + 1) if version is None else version != loaded.version):
-            loaded = self._predictor = Predictor(self._log.store, self._log.at(version))
+        if loaded is None or version is not None or self._log.has(loaded.version + 1):
+            commit = self._log.at(version)  # refuses a version that was pruned since it was loaded
+            if loaded is None or loaded.version != commit.version:
+                loaded = self._predictor = Predictor(self._log.store, commit)
         return loaded.predict([os.fspath(source) for source in sources], top_k)
+
+    def classes(self) -> list[ClassSummary]:
+        """The active classes, by number."""
+        return edits.list_classes(self._log)
+
+    def rename_class(self, old: str, new: str, force: bool = False) -> Edited:
+        """Give a class another name. It keeps its number, and batches that use the old name still reach it.
+
+        Like every edit, this returns once the new version is served, or raises `BadInput` and changes nothing. `force`
+        overrules the gate.
+        """
+        return edits.apply_edit(self._log, edits.Rename(old=old, new=new), run_here, force)
+
+    def merge_classes(self, source: str, into: str, force: bool = False) -> Edited:
+        """Move all images of the class `source` into the class `into`, and later batches of that name too."""
+        return edits.apply_edit(self._log, edits.Merge(source=source, into=into), run_here, force)
+
+    def remove_class(self, name: str, force: bool = False) -> Edited:
+        """Take a class out of the model and the metrics."""
+        return edits.apply_edit(self._log, edits.Remove(name=name), run_here, force)
+
+    def withdraw(self, batch: str, force: bool = False) -> Edited:
+        """Take one batch out, and keep the later ones."""
+        return edits.apply_edit(self._log, edits.Withdraw(batch=batch), run_here, force)
+
+    def set(self, changes: Mapping[str, Any], force: bool = False) -> Edited:
+        """Change settings under `live` and `engine`, as in `stream.set({"live.max_loss": 5})`."""
+        return edits.apply_edit(self._log, edits.Set(changes=dict(changes)), run_here, force)
+
+    def erase(self, *sources: Place) -> Erased:
+        """Remove images from every stream of the store for good, with the versions that had them. It does not ask."""
+        self._predictor = None
+        return Erasure(self._log, [os.fspath(source) for source in sources]).carry_out(run_here)
+
+    def prune(self, keep: int) -> Pruning:
+        """Delete the models of all but the newest `keep` versions. It does not ask."""
+        return pruning.prune(self._log, keep)
 
     def rollback(self, version: int) -> int:
         """Restore `version` as a new one, whose number is returned."""
@@ -68,6 +120,7 @@ class Stream:
         history.accept(self._log, batch)
 
     def requeue(self, batch: str) -> None:
+        """Have the next `learn` take a withdrawn or set-aside batch again."""
         history.requeue(self._log, batch)
 
 

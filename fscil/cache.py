@@ -1,11 +1,14 @@
 """This machine's cache of blobs, decoded pixels and features. Any file in it may be deleted at any time."""
 
+import mmap
 import os
+import re
 import shutil
+import sqlite3
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Container, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -58,6 +61,39 @@ def settle(draft: Path, target: Path) -> None:
     with draft.open("rb") as written:
         os.fsync(written.fileno())
     draft.replace(target)
+
+
+def forget_images(ids: Collection[str], kept_blobs: Container[str]) -> None:
+    """Delete all that the cache may hold of these images. Decoded pixels are not filed by image, so all of them go."""
+    stale_blobs = (path for path in cache_folder("blobs").glob("[!.]*") if path.name not in kept_blobs)
+    unfinished = (*cache_folder("tmp").rglob("*"), *cache_folder("blobs").glob(".*"))
+    for path in (
+        *cache_folder("pixels").iterdir(),
+        *stale_blobs,
+        *(path for path in unfinished if mentions(path, ids)),
+    ):
+        path.unlink(missing_ok=True)
+    for path in cache_folder("features").glob("*.sqlite"):
+        if mentions(path, ids):  # in a row, or in a page that was freed but not overwritten
+            try:
+                with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
+                    database.execute("BEGIN")
+                    database.executemany("DELETE FROM features WHERE id = ?", [(id_,) for id_ in ids])
+                    database.executescript("COMMIT; VACUUM")
+            except sqlite3.Error:
+                path.unlink(missing_ok=True)
+
+
+def mentions(path: Path, ids: Collection[str]) -> bool:
+    """Whether a file holds any of these image ids. Packs and feature files have them as plain text."""
+    pattern = re.compile("|".join(ids).encode())
+    with (
+        suppress(FileNotFoundError, IsADirectoryError, ValueError),  # the last for an empty file
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return bool(pattern.search(content))
+    return False
 
 
 def trim_cache() -> None:

@@ -9,6 +9,7 @@ from fscil import switches
 from fscil.console import log
 from tests.support.commands import fscil
 from tests.support.images import COLOURS, TINY, files, unavailable, write
+from tests.support.methods import bert, config, siglip  # noqa: F401
 from tests.support.services import Minio
 from tests.support.streams import drop_base
 

@@ -49,6 +49,6 @@ def test_prefect_yaml_names_the_flows_and_their_parameters():
 
     deployments = load("prefect.yaml")[0]["deployments"]
     flows = [load_flow_from_entrypoint(deployment["entrypoint"]) for deployment in deployments]
-    assert [flow.name for flow in flows] == ["fscil-stream", "fscil-benchmark", "fscil-sweep"]
+    assert [flow.name for flow in flows] == ["fscil-stream", "fscil-edit", "fscil-benchmark", "fscil-sweep"]
     for flow, deployment in zip(flows, deployments, strict=True):
         assert deployment["parameters"].keys() <= flow.parameters.properties.keys()

@@ -1,11 +1,16 @@
 """Find a pretrained model's files: in a folder, in the Hugging Face cache, or by one download."""
 
 import difflib
+import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from fscil.cache import cache_folder, staged
+from fscil.config import Experiment
 from fscil.config.methods import Backbone
 from fscil.errors import FscilError, Outage
+from fscil.hashing import digest
 
 RESNET12 = "resnet12"
 _FILES = ["config.json", "model.safetensors", "tokenizer*", "special_tokens_map.json", "vocab.txt"]
@@ -52,6 +57,34 @@ def repository(backbone: Backbone) -> str:
         hint = f" Did you mean {' or '.join(close[:4])}?" if close else ""
         raise FscilError(f"Unknown backbone {name!r}: backbone.name takes a timm model with its weights tag.{hint}")
     return str(timm.get_pretrained_cfg(name).hf_hub_id) if backbone.pretrained else name
+
+
+def fingerprint(folder: Path) -> str:
+    """The hash of a model's configuration and weights."""
+    return digest([_file_hash(path) for name in _FILES[:2] if (path := folder / name).exists()])
+
+
+def pretrained_fingerprint(config: Experiment) -> str:
+    """The hash of every model that `config` loads from files, which a name alone does not fix."""
+    loaded = [backbone for backbone in config.backbones if backbone.pretrained or "/" in backbone.name]
+    folders = [snapshot(repository(backbone), backbone.revision) for backbone in loaded]
+    semantics = getattr(config.method, "semantics", None)
+    if semantics and semantics.enabled:
+        folders.append(snapshot(semantics.model))
+    return digest([fingerprint(folder) for folder in folders])
+
+
+def _file_hash(path: Path) -> str:
+    """The cache remembers it until the file changes, since weights take seconds to hash."""
+    stat = path.stat()
+    remembered = cache_folder("checked") / digest(str(path.resolve()), stat.st_ino, stat.st_size, stat.st_ctime_ns)
+    with suppress(FileNotFoundError):
+        return remembered.read_text()
+    with path.open("rb") as file:
+        hashed = hashlib.file_digest(file, "sha256").hexdigest()
+    with staged(remembered) as draft:
+        draft.write_text(hashed)
+    return hashed
 
 
 def _at_hand(name: str, revision: str | None) -> Path | None:

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from fscil.cli import experiments, inference, live, upkeep
+from fscil.cli import edits, experiments, inference, live, upkeep
 from fscil.console import show_messages
 from fscil.errors import FscilError
 
@@ -23,10 +23,18 @@ app = typer.Typer(
 for command in (
     *(experiments.demo, experiments.run, experiments.sweep, experiments.report),
     *(live.init, live.submit, live.learn, live.up, live.status, live.rollback, live.accept, live.requeue),
+    *(edits.withdraw, edits.erase, edits.prune),
     *(inference.predict, inference.export, inference.serve),
     *(upkeep.verify, upkeep.gc),
 ):
     app.command()(command)
+app.command("set")(edits.set_policy)
+
+classes = typer.Typer(help="List, rename, merge and remove classes.", no_args_is_help=True, rich_markup_mode=None)
+classes.command("list")(edits.list_classes)
+for edit in (edits.rename, edits.merge, edits.remove):
+    classes.command()(edit)
+app.add_typer(classes, name="class")
 
 
 def main() -> None:

@@ -38,15 +38,13 @@ def submit(
     stream: o.StreamName = None,
     as_json: o.Json = False,
 ) -> None:
-    """Check a batch and queue it."""
+    """Check a batch and queue it. Known images under another label are corrections."""
     from fscil.live.submit import submit
 
     queued = submit(o.open_log(store, stream), source, name)
-    emit(
-        queued.model_dump(),
-        as_json,
-        f"Queued {queued.batch}: {queued.images} new images of {len(queued.classes)} classes.",
-    )
+    corrections = f" and {queued.corrections} corrections" if queued.corrections else ""
+    text = f"Queued {queued.batch}: {queued.images} new images{corrections} of {len(queued.classes)} classes."
+    emit(queued.model_dump(), as_json, text)
 
 
 def learn(
@@ -57,9 +55,8 @@ def learn(
     as_json: o.Json = False,
 ) -> None:
     """Learn every pending batch now. A batch that is set aside does not fail the command."""
-    from fscil.cache import trim_cache
     from fscil.flows.server import prefect_api
-    from fscil.live.history import live_head
+    from fscil.live.committing import live_head
     from fscil.live.inbox import survey
     from fscil.live.learning import learn_batch, learn_pending
     from fscil.live.status import status
@@ -76,7 +73,6 @@ def learn(
 
                 ready()
                 outcomes = stream_flow(log.store.url, log.stream, workers)
-    trim_cache()
     now = status(log)
     rows = [outcome.model_dump() | (outcome.metrics.model_dump() if outcome.metrics else {}) for outcome in outcomes]
     text = table(rows, {"batch": "batch", "state": "state", "version": "version", "classes": "classes", **ACCURACIES})
@@ -140,11 +136,12 @@ def rollback(
     stream: o.StreamName = None,
     as_json: o.Json = False,
 ) -> None:
-    """Restore a version as the newest, and withdraw the batches learned since."""
+    """Restore a version as the newest, undoing the edits and withdrawing the batches since."""
     from fscil.live import history
 
-    commit = history.rollback(o.open_log(store, stream), version)
-    withdrawn = history.withdrawn(commit)
+    log = o.open_log(store, stream)
+    commit = history.rollback(log, version)
+    withdrawn = history.withdrawn(log, commit)
     text = f"Version {commit.version} restores version {version}. Withdrawn: {', '.join(withdrawn) or 'nothing'}."
     emit({"version": commit.version, "restores": version, "withdrawn": withdrawn}, as_json, text)
 

@@ -16,6 +16,14 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
+def spans(numbers: Sequence[int]) -> str:
+    """Rising numbers as in "1–3, 7"."""
+    from more_itertools import consecutive_groups
+
+    runs = map(list, consecutive_groups(numbers))
+    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
 def number(value: Any) -> str:
     return "–" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
 
@@ -66,7 +74,12 @@ def status_text(status: Mapping[str, Any]) -> str:
             lines.append(f"Old answers that turned wrong in its session: {change['turned_wrong']:.1f}%")
         rows = [{"class": name, "accuracy": metrics["per_class"].get(name)} for name in status["classes"]]
         lines += ["", table(rows, {"class": "class", "accuracy": "accuracy"})]
-    lines += ["", table(status["history"][-20:], {"version": "version", "kind": "kind", "batch": "batch"}), ""]
+    recent = [
+        entry | {"change": entry["batch"] or entry["detail"], "model": "pruned" * entry["pruned"]}
+        for entry in status["history"][-20:]
+    ]
+    columns = {"version": "version", "kind": "kind", "change": "batch or edit"}
+    lines += ["", table(recent, columns | ({"model": "model"} if any(e["pruned"] for e in recent) else {})), ""]
     waiting = {entry["batch"]: entry["reason"] for entry in status["waiting"]}
     lines += [f"Pending: {name} {waiting.get(name, 'is ready')}" for name in status["pending"]]
     lines += [f"Set aside: {entry['batch']}: {entry['reason']}" for entry in status["rejected"]]

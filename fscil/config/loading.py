@@ -60,7 +60,7 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
-            raise FscilError(f"--set {assignment}: write KEY=VALUE, as in --set protocol.shots=1.")
+            raise FscilError(f"{assignment!r} is not KEY=VALUE, as in live.max_loss=5.")
         try:
             values[key.strip()] = yaml.safe_load(text)
         except yaml.YAMLError:

@@ -9,6 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
+from fscil.cache import trim_cache
 from fscil.distributed.cluster import Capacity
 from fscil.distributed.remote import session_on_worker, watched
 from fscil.errors import FscilError, Outage
@@ -34,6 +35,8 @@ class WarmWorker:
         try:
             return session_on_worker(job, threads)
         finally:
+            with suppress(OSError):
+                trim_cache()  # this node's, which the flow cannot reach
             self._timer = self._countdown()
 
     def retire(self) -> None:

@@ -15,8 +15,13 @@ from fscil.store.objects import Store
 class Checkpoint:
     """`key` must identify the config and the images: whatever is found under it is trusted."""
 
-    def __init__(self, store: Store, key: str) -> None:
-        self._store, self._key = store, f"checkpoints/{key}.safetensors"
+    def __init__(self, store: Store, key: str, run: int = 0) -> None:
+        self._store, self._session, self._run = store, key, run
+        self._key = f"checkpoints/{key}.{run}.safetensors"
+
+    def following(self) -> "Checkpoint":
+        """The checkpoint of the same session's next training run."""
+        return Checkpoint(self._store, self._session, self._run + 1)
 
     def read(self) -> bytes | None:
         return self._store.read(self._key)

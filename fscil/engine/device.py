@@ -1,6 +1,7 @@
 """Where and in what precision this process computes, and its place among the workers."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,10 +11,17 @@ import torch.distributed as dist
 from torch import Tensor
 
 from fscil.config.experiment import EngineSettings
+from fscil.config.loading import validate
 
 # Compiling takes about 45 s and saves about a tenth of a millisecond per ViT-B training image on an H200.
 _COMPILE_FROM_IMAGES = 400_000
 _CPU_PIXELS = 32 * 112**2
+
+
+def runtime_of_process(defaults: EngineSettings) -> EngineSettings:
+    """The stream's settings, unless `FSCIL_PRECISION` or `FSCIL_COMPILE` overrides them."""
+    chosen = {key: value for key in EngineSettings.model_fields if (value := os.environ.get(f"FSCIL_{key.upper()}"))}
+    return validate(EngineSettings, defaults.model_dump() | chosen, "FSCIL_PRECISION or FSCIL_COMPILE")
 
 
 @dataclass(frozen=True)

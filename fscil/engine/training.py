@@ -20,9 +20,8 @@ from fscil.engine import augment
 from fscil.engine.checkpoint import Checkpoint, resume
 from fscil.engine.device import Device
 from fscil.engine.optimise import ScheduledOptimizer, step_count, trainable
-from fscil.engine.pixels import PixelFeed
+from fscil.engine.pixels import PixelFeed, PixelSource
 from fscil.hashing import derive_seed
-from fscil.imagery.decoding import Pixels
 
 _CHECK_EVERY = 10  # steps between checks of the loss, because reading it makes the CPU wait for the device
 
@@ -35,7 +34,7 @@ class TrainingSpec:
     `size` is the side, in pixels, at which the network sees the images.
     """
 
-    pixels: Pixels
+    pixels: PixelSource
     labels: Tensor
     rows: Tensor
     classes: int

@@ -10,7 +10,7 @@ from fscil.console import log as logger
 from fscil.errors import FscilError
 from fscil.experiments import benchmark
 from fscil.experiments.planning import Planner
-from fscil.records import Plan, Record, base_key
+from fscil.records import Plan, Record
 from fscil.session.runner import run_here
 from fscil.store.log import check_name
 from fscil.store.objects import Store
@@ -102,27 +102,30 @@ class SweepRun:
         return trials
 
     def _execute(self, execute: Executor, best: str | None) -> None:
-        """First one trial for each base that the store lacks; then the rest, which fork those."""
+        """First one trial for each base that the store lacks; then the rest, which reuse those."""
         self._write_manifest(best)
         store = self._store
         failed = {trial.stream for trial in self._trials if trial.error}
         plans = [
             plan for plan in self._plans.values() if plan.stream not in failed and benchmark.remaining(store, plan)
         ]
-        keys = {plan.stream: base_key(plan.config, plan.batches[0]) for plan in plans}
-        leaders = {
-            keys[plan.stream]: plan for plan in reversed(plans) if not benchmark.trained_base(store, keys[plan.stream])
-        }
-        logger.info("%d trials to run, on %d new base sessions.", len(plans), len(leaders))
+        untrained = {plan.base_key for plan in plans if not benchmark.trained_base(store, plan.base_key)}
+        logger.info("%d trials to run, on %d new base sessions.", len(plans), len(untrained))
+        errors: dict[str, str | None] = {}
 
-        def run(group: list[Plan]) -> dict[str, str | None]:
-            return dict(zip((plan.stream for plan in group), execute(group) if group else [], strict=True))
+        def run(group: list[Plan]) -> None:
+            errors.update(zip((plan.stream for plan in group), execute(group) if group else [], strict=True))
 
-        errors = run(list(leaders.values()))
-        lost = {key: errors[plan.stream] for key, plan in leaders.items() if not benchmark.trained_base(store, key)}
-        self._trained += len(leaders) - len(lost)
-        errors |= {stream: lost[key] for stream, key in keys.items() if key in lost}
-        errors |= run([plan for plan in plans if plan.stream not in errors])
+        def untried() -> list[Plan]:
+            return [plan for plan in plans if plan.stream not in errors]
+
+        # If a trial fails to train its base, perhaps only because its worker was lost, the next with that base tries.
+        while trainers := {plan.base_key: plan for plan in reversed(untried()) if plan.base_key in untrained}:
+            run(list(trainers.values()))
+            trained = {key for key in trainers if benchmark.trained_base(store, key)}
+            self._trained += len(trained)
+            untrained -= trained
+        run(untried())
         self._trials = [t.model_copy(update={"error": errors.get(t.stream or "", t.error)}) for t in self._trials]
         self._write_manifest(best)
 

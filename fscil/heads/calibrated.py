@@ -9,7 +9,7 @@ sets the balance between base and few-shot classes. The result depends on the me
 import torch
 from torch import Tensor
 
-from fscil.heads.confidence import Confidence, balanced_loss
+from fscil.heads.confidence import HeldOutScores, balanced_loss
 from fscil.heads.discriminant import covariance_factor, variance_floor, whitened
 from fscil.heads.folds import held_out, whitened_cosines
 from fscil.heads.memory import MomentMemory
@@ -41,19 +41,24 @@ class CalibratedHead(Growing):
 
     @property
     def lifts(self) -> Tensor:
-        """Each class's root, which balances any other cosine score as well."""
+        """Per-class factor √(1 + boost / images). It raises the scores of classes with few images."""
         return self.directions.norm(dim=1)
 
-    def fit(self, memory: MomentMemory, text: Rows, confidence: Confidence, tune: bool) -> None:
-        """Tune the three settings if asked, then fit this head and `confidence`."""
-        moments = memory.moments()
+    def lifts_for(self, counts: Tensor) -> Tensor:
+        """The same factor, for classes with these numbers of images."""
+        return _lift(self.chosen[1], counts)
+
+    def fit(self, memory: MomentMemory, text: Rows, tune: bool) -> HeldOutScores:
+        """Fit the head, after tuning its three settings if asked. Returns the scores of each fold in turn."""
+        moments = memory.moments
         chosen = (_SHRINKAGE, _BOOST, self._text_prior)
+        scores, labels = memory.kept.new_zeros(0, memory.classes), memory.owners[:0]
         if held := held_out(memory):
             labels = torch.cat([memory.owners[mask] for mask in held])
-            counts = torch.cat([memory.counts(mask).expand(int(mask.sum()), -1) for mask in held])
+            counts = torch.cat([memory.counts_without(mask).expand(int(mask.sum()), -1) for mask in held])
             text_scores = text_score(text, torch.cat([memory.kept[mask, memory.width :] for mask in held]))
-            # Base classes alone say nothing about a balance with few-shot ones.
-            tune = tune and bool((memory.rest.counts[labels] == 0).any())
+            # Large classes alone say nothing about a balance with few-shot ones.
+            tune = tune and bool((memory.rest_counts[labels] == 0).any())
             shrinkages = _SHRINKAGES if tune else (_SHRINKAGE,)
             floors = [variance_floor(moments.covariance, shrinkage) for shrinkage in shrinkages]
             trials = [
@@ -62,12 +67,12 @@ class CalibratedHead(Growing):
             ]
             _, boost, text_weight, scores, shrinkage = min(trials, key=lambda trial: trial[0])
             chosen = (shrinkage, boost, text_weight)
-            confidence.fit(scores, labels)
         factor = covariance_factor(moments.covariance, variance_floor(moments.covariance, chosen[0]))
         self.chosen.copy_(torch.tensor(chosen))
         self.centre.copy_(moments.means.mean(0))
         self.whitener.copy_(whitened(torch.eye(len(factor), device=factor.device), factor))
-        self.assign("directions", self._unit(moments.means) * _lift(chosen[1], moments.counts)[:, None])
+        self.assign("directions", self._unit(moments.means) * self.lifts_for(moments.counts)[:, None])
+        return HeldOutScores(scores, labels)
 
     def _unit(self, visual: Tensor) -> Tensor:
         return torch.nn.functional.normalize((visual - self.centre) @ self.whitener, dim=1)

@@ -1,21 +1,51 @@
 """From scores to probabilities, and to the flag for images of no known class."""
 
+from typing import NamedTuple
+
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 KNOWN_FLAGGED = 0.05  # the share of known classes' images that the threshold gives up
 
 
+class HeldOutScores(NamedTuple):
+    """(n, classes) scores of images that played no part in the classifier that scored them, and their classes (n,)."""
+
+    scores: Tensor
+    labels: Tensor
+
+
 def balanced_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy in which classes weigh alike. The smoothing is one image's worth, so that a few images that are
-    all right do not argue for certainty."""
+    """Cross-entropy in which classes weigh alike."""
+    return balanced_losses(logits, labels).mean()
+
+
+def balanced_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each image's term of `balanced_loss`.
+
+    Labels are smoothed by one image's worth, so that a few images that are all right do not argue for certainty.
+    """
     weights = 1 / torch.bincount(labels)[labels]
     losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=1 / (len(labels) + 2))
-    return (losses * weights).sum() / weights.sum()
+    return losses * weights / weights.mean()
+
+
+def best_scale(scores: Tensor, labels: Tensor) -> float:
+    """The factor that turns `scores` into the logits with the least `balanced_loss`."""
+    scores, labels = scores.cpu(), labels.cpu()
+    unit = 1 / max(float(scores.std(correction=0)), 1e-12)
+
+    def loss(power: float) -> float:
+        return float(balanced_loss(scores * (unit * 2**power), labels))
+
+    return unit * 2 ** float(minimize_scalar(loss, bounds=(-3, 5), method="bounded", options={"xatol": 5e-3}).x)
 
 
 class Confidence(nn.Module):
+    """`scale` turns scores into logits. An image whose best score is below `threshold` is flagged as unknown."""
+
     scale: Tensor
     threshold: Tensor
 
@@ -24,16 +54,8 @@ class Confidence(nn.Module):
         self.register_buffer("scale", torch.tensor(16.0))
         self.register_buffer("threshold", torch.tensor(-1e30))
 
-    def fit(self, scores: Tensor, labels: Tensor, familiarity: Tensor | None = None) -> None:
-        """On (n, classes) scores, ideally of images that played no part in them."""
-        if not len(labels):
-            return
-        # The loss is convex in the scale, so a ternary search over its logarithm finds the minimum.
-        unit = 1 / scores.std().clamp(min=1e-12)
-        low, high = -3.0, 5.0
-        for _ in range(16):
-            left, right = (2 * low + high) / 3, (low + 2 * high) / 3
-            losses = [balanced_loss(scores * unit * 2.0**power, labels) for power in (left, right)]
-            low, high = (low, right) if losses[0] < losses[1] else (left, high)
-        self.scale.copy_(unit * 2 ** ((low + high) / 2))
-        self.threshold.copy_((scores.amax(1) if familiarity is None else familiarity).quantile(KNOWN_FLAGGED))
+    def fit(self, scores: Tensor, labels: Tensor) -> None:
+        """On (n, classes) scores, ideally held-out ones. Without any, the flag never fires."""
+        if len(labels):
+            self.scale.fill_(best_scale(scores, labels))
+            self.threshold.copy_(scores.amax(1).quantile(KNOWN_FLAGGED))

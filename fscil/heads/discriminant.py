@@ -20,6 +20,7 @@ def ridge_weights(moments: Moments, penalty: float) -> Tensor:
 
 
 def variance_floor(covariance: Tensor, shrinkage: float) -> float:
+    """What to add to each variance: `shrinkage` times the mean one."""
     return shrinkage * float(covariance.diagonal().mean()) + 1e-8
 
 
@@ -31,5 +32,5 @@ def covariance_factor(covariance: Tensor, floor: float) -> Tensor:
 
 
 def whitened(deviations: Tensor, factor: Tensor) -> Tensor:
-    """The same rows in the space where classes are round."""
+    """Whiten rows with the Cholesky factor of the within-class covariance."""
     return torch.linalg.solve_triangular(factor.T, deviations, upper=True, left=False)

@@ -1,6 +1,8 @@
-"""What is remembered of each class in place of its images."""
+"""Summaries of each class's feature vectors, from which classifiers are fitted."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -43,68 +45,56 @@ class Moments(NamedTuple):
     covariance: Tensor
 
 
-class MomentMemory(Growing):
-    """Each class's first `KEPT` feature vectors, and first and second moments of the rest.
+@dataclass(frozen=True, eq=False)
+class MomentMemory:
+    """Each class's first `KEPT` vectors as they are, and the first and second moments of the rest.
 
-    The kept vectors make few-shot classes exact however their images arrive, and can be held out to calibrate. They
-    may be wider than `width`: the extra columns are kept but have no moments.
+    A kept vector can be left out of the moments, for cross-validation. `kept` may have more columns than `width`; those
+    have no moments. `owners` are the kept vectors' classes, and `unseen` marks those that did not train the encoder.
+    `scatter` is the sum over classes of the rest's scatter around its own mean, over the size of the whole class.
     """
 
     kept: Tensor
     owners: Tensor
     unseen: Tensor
+    rest_counts: Tensor
+    rest_means: Tensor
     scatter: Tensor
 
-    def __init__(self, width: int, extra: int = 0) -> None:
-        super().__init__()
-        self.width = width
-        self.rest = PrototypeMemory(width)
-        self.register_buffer("kept", torch.zeros(0, width + extra))
-        self.register_buffer("owners", torch.zeros(0, dtype=torch.long))
-        self.register_buffer("unseen", torch.zeros(0, dtype=torch.bool))
-        self.register_buffer("scatter", torch.zeros(width, width))  # Σ over classes of the rest's scatter / count
+    @classmethod
+    def of(cls, features: Tensor, labels: Tensor, unseen: Tensor, width: int | None = None) -> Self:
+        """From (n, columns) features, their classes (n,), and whether each is unseen (n,). No class may be empty."""
+        sizes, is_kept = torch.bincount(labels), rank_in_class(labels) < KEPT
+        rest, rest_labels = features[~is_kept, :width], labels[~is_kept]
+        rest_counts = torch.bincount(rest_labels, minlength=len(sizes)).float()
+        rest_means = class_sums(rest, rest_labels, len(sizes)) / rest_counts.clamp(min=1)[:, None]
+        scatter = _scatter(rest - rest_means[rest_labels], 1 / sizes[rest_labels])
+        return cls(features[is_kept], labels[is_kept], unseen[is_kept], rest_counts, rest_means, scatter)
 
     @property
     def classes(self) -> int:
-        return len(self.rest.counts)
+        return len(self.rest_counts)
 
-    def grow(self, classes: int) -> None:
-        self.rest.grow(classes)
+    @property
+    def width(self) -> int:
+        return len(self.scatter)
 
-    def add(self, features: Tensor, labels: Tensor, unseen: Tensor | None = None) -> None:
-        """`unseen` marks the images that the encoder was not trained on; by default, all."""
-        keep = (rank_in_class(torch.cat([self.owners, labels])) < KEPT)[len(self.owners) :]
-        self.append("kept", features[keep])
-        self.append("owners", labels[keep])
-        self.append("unseen", (keep if unseen is None else unseen)[keep])
-        features, labels = features[~keep, : self.width], labels[~keep]
-        if not len(labels):
-            return
-        old_counts, old_means = self.rest.counts.clone(), self.rest.means.clone()
-        self.rest.add(features, labels)
-        totals = self.rest.counts + KEPT
-        # A class that grows must weigh its old scatter less. That share is not stored apart, so it is taken to be
-        # like the other classes'. This is the only approximation in the memory.
-        shares = (old_counts - 1).clamp(min=0) / (old_counts + KEPT)
-        if shares.any():
-            self.scatter *= (shares * (old_counts + KEPT) / totals).sum() / shares.sum()
-        self.scatter += _scatter(features - self.rest.means[labels], 1 / totals[labels])
-        self.scatter += _scatter(old_means - self.rest.means, old_counts / totals)
+    @cached_property
+    def moments(self) -> Moments:
+        return self.moments_without(torch.zeros_like(self.unseen))
 
-    def counts(self, without: Tensor) -> Tensor:
-        """Images per class, less the kept vectors marked in `without`."""
-        return self.rest.counts + torch.bincount(self.owners[~without], minlength=self.classes)
+    def counts_without(self, left_out: Tensor) -> Tensor:
+        """Images per class, less the kept vectors that the mask `left_out` marks."""
+        return self.rest_counts + torch.bincount(self.owners[~left_out], minlength=self.classes)
 
-    def moments(self, without: Tensor | None = None) -> Moments:
-        """Of everything remembered, less the kept vectors marked in `without`."""
-        without = torch.zeros_like(self.unseen) if without is None else without
-        kept, owners, rest = self.kept[~without, : self.width], self.owners[~without], self.rest
-        counts = self.counts(without)
-        divisor = counts.clamp(min=1)
-        means = (rest.counts[:, None] * rest.means + class_sums(kept, owners, self.classes)) / divisor[:, None]
-        large = rest.counts > 0
-        scatter = self.scatter + _scatter(kept - means[owners], 1 / divisor[owners])
-        scatter += _scatter((rest.means - means)[large], (rest.counts / divisor)[large])
+    def moments_without(self, left_out: Tensor) -> Moments:
+        kept, owners = self.kept[~left_out, : self.width], self.owners[~left_out]
+        counts = self.counts_without(left_out)
+        sums = self.rest_counts[:, None] * self.rest_means + class_sums(kept, owners, self.classes)
+        means = sums / counts[:, None]
+        has_rest = self.rest_counts > 0
+        scatter = self.scatter + _scatter(kept - means[owners], 1 / counts[owners])
+        scatter += _scatter((self.rest_means - means)[has_rest], (self.rest_counts / counts)[has_rest])
         return Moments(counts, means, scatter / self.classes)
 
 

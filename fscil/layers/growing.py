@@ -1,13 +1,25 @@
 """Modules whose tensors gain rows from one session to the next."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 
+def load_resized(module: nn.Module, state: Mapping[str, Tensor], strict: bool = True) -> None:
+    """Load `state`, first giving each tensor its stored shape. So restoring needs no replay of earlier growth."""
+    for key, stored in state.items():
+        path, _, name = key.rpartition(".")
+        owner = module.get_submodule(path)
+        own = getattr(owner, name, None)
+        if isinstance(own, Tensor) and own.shape != stored.shape:
+            empty = own.new_empty(stored.shape)
+            setattr(owner, name, nn.Parameter(empty, own.requires_grad) if isinstance(own, nn.Parameter) else empty)
+    module.load_state_dict(state, strict)
+
+
 class Growing(nn.Module):
-    """Takes its row counts from the state that it loads, so restoring needs no replay of earlier sessions."""
+    """A module whose parameters and buffers can be replaced by ones of another shape."""
 
     def assign(self, name: str, value: Tensor) -> None:
         old = getattr(self, name)
@@ -17,13 +29,6 @@ class Growing(nn.Module):
     def append(self, name: str, rows: Tensor) -> None:
         old = getattr(self, name)
         self.assign(name, torch.cat([old, rows.to(old.device, old.dtype)]))
-
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        for name, own in [*self.named_parameters(recurse=False), *self.named_buffers(recurse=False)]:
-            stored = state_dict.get(prefix + name)
-            if stored is not None and stored.shape != own.shape and stored.shape[1:] == own.shape[1:]:
-                self.assign(name, torch.empty_like(stored))
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class Rows(Growing):

@@ -4,18 +4,17 @@ from fscil.records import Commit
 
 
 def rejection_reason(proposal: Commit, parent: Commit) -> str | None:
-    """Why `proposal` must not be promoted, if it loses more than `live.max_loss` points beyond sampling noise."""
+    """Why `proposal` must not be served, if it loses more than `live.max_loss` points beyond sampling noise."""
     if not (proposal.metrics and parent.metrics and (change := proposal.metrics.forgetting)):
         return None
-    limit = proposal.config.live.max_loss
+    limit = proposal.policy.max_loss
     if change.loss - change.margin <= limit:
         return None
     before, after = parent.metrics.per_class, proposal.metrics.per_class
-    worst = sorted(before, key=lambda name: after[name] - before[name])[:3]
+    worst = sorted((name for name in before if name in after), key=lambda name: after[name] - before[name])[:3]
     falls = ", ".join(f"{name} {before[name]:.0f} → {after[name]:.0f}" for name in worst)
     return (
         f"The gate held it back: accuracy on the old classes fell by {change.loss:.1f} ± {change.margin:.1f} points on "
         f"{change.images} held-out images (the limit is {limit:g}), and {change.turned_wrong:.1f}% of the right "
-        f"answers turned wrong. Worst: {falls}. "
-        "Mend its labels, or promote it with `fscil accept`."
+        f"answers turned wrong. Worst: {falls}."
     )

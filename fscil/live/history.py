@@ -1,15 +1,21 @@
-"""An operator's decisions: create a stream, roll it back, queue a batch again, overrule the gate."""
+"""An operator's decisions that need no session: create a stream, roll it back, requeue or accept a batch."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from fscil.config import Experiment
 from fscil.config.loading import differences
 from fscil.errors import Conflict, FscilError
+from fscil.live.committing import Draft, commit_change, live_head
 from fscil.live.inbox import inbox_key
-from fscil.records import Commit, Receipt
-from fscil.session.runner import check_backbones
+from fscil.records import Commit, Receipt, Settings
+from fscil.session.runner import check_backbones, run_here
+from fscil.store.blobs import Blobs
 from fscil.store.log import Log
 from fscil.store.notes import Note, Notes
+from fscil.store.tables import read_rows
+
+_REMEDY = "Choose another --stream, or change live.* and engine.* with `fscil set`."
 
 
 def create(log: Log, config: Experiment) -> Commit:
@@ -17,47 +23,58 @@ def create(log: Log, config: Experiment) -> Commit:
     check_backbones(config)
     log.store.prepare()
     with suppress(Conflict):
-        log.append(Commit(config=config))
+        log.append(Commit(settings=Settings.of(config)))
     head = log.head()
-    if head.config != config:
+    if config not in (head.config, log.read(0).config):  # `set` may have changed it since
         changed = ", ".join(differences(head.config, config))
-        raise FscilError(f"The stream {log.stream!r} exists with another config: {changed}. Choose another --stream.")
+        raise FscilError(f"The stream {log.stream!r} exists with another config: {changed}. {_REMEDY}")
     if log.store.local:
         log.store.fs.makedirs(log.store.path(inbox_key(log)), exist_ok=True)
     return head
 
 
-def live_head(log: Log) -> Commit:
-    head = log.head()
-    if head.split and head.version < head.split.sessions:
-        raise FscilError(f"The stream {log.stream!r} is an unfinished benchmark. Finish it with the same `fscil run`.")
-    return head
-
-
-def withdrawn(head: Commit) -> list[str]:
-    return [name for name, receipt in head.ledger.items() if receipt.withdrawn_at is not None]
+def withdrawn(log: Log, commit: Commit) -> list[str]:
+    return [name for name, receipt in log.ledger(commit).items() if receipt.withdrawn_at is not None]
 
 
 def rollback(log: Log, version: int) -> Commit:
-    """Append a commit with the model of `version`. Batches that it lacks are withdrawn, or they would be relearned."""
-    target = log.at(version)
-    while True:
-        head = live_head(log)
-        ledger = dict(target.ledger)
-        for name, receipt in head.ledger.items():
-            kept = target.ledger.get(name)
-            if kept is None or kept.withdrawn_at is not None or kept.fingerprint != receipt.fingerprint:
-                ledger[name] = Receipt(receipt.fingerprint, withdrawn_at=head.version + 1)
-        commit = head.child("rollback", restores=version, model=target.model, metrics=target.metrics, ledger=ledger)
-        with suppress(Conflict):
-            log.append(commit, head)
-            return commit
+    """Append a commit with the model, catalogue, classes and settings of `version`."""
+    from fscil.catalogue.classes import ClassTable
+    from fscil.catalogue.migration import upgraded
+
+    def restore(parent: Commit, blobs: Blobs) -> Draft:
+        target = upgraded(log, log.at(version))
+        packs = [pack for entry in read_rows(blobs, target.catalogue) for pack in entry["packs"]]
+        blobs.pin([*target.blobs(), *packs])
+        log.at(version)  # refuses a version that was pruned before those pins took hold
+        commit = parent.child(
+            "rollback",
+            restores=version,
+            detail=f"to version {version}",
+            **{name: getattr(target, name) for name in ("settings", "catalogue", "model", "metrics")},
+            classes=ClassTable(target.classes).reserving(ClassTable(parent.classes)).records,
+            ledger=parent.ledger.extended(*_receipts_to_restore(log, parent, target)),
+        )
+        return Draft(commit)
+
+    return commit_change(log, restore, run_here).commit
+
+
+def _receipts_to_restore(log: Log, head: Commit, target: Commit) -> Iterator[tuple[str, str, int | None]]:
+    """What the target had not learned is withdrawn, or the next run would learn it again."""
+    earlier = log.ledger(target)
+    for name, receipt in log.ledger(head).items():
+        restored = earlier.get(name)
+        if restored is None or restored.withdrawn_at is not None or restored.fingerprint != receipt.fingerprint:
+            restored = Receipt(receipt.fingerprint, receipt.withdrawn_at or head.version + 1)
+        if restored != receipt:
+            yield name, *restored
 
 
 def requeue(log: Log, batch: str) -> None:
     """Have the next run try a withdrawn or set-aside batch again."""
     head, notes = live_head(log), Notes(log)
-    if batch not in withdrawn(head) and not notes.find(batch):
+    if batch not in withdrawn(log, head) and not notes.find(batch):
         raise FscilError(
             f"The batch {batch!r} is neither withdrawn nor set aside. `fscil status` lists those that are."
         )

@@ -1,16 +1,18 @@
 """What lies in a stream's inbox, and which of it is due. Only listings are read here, and nothing is changed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 
 from fscil.hashing import digest
-from fscil.records import Commit
+from fscil.records import Commit, Receipt
 from fscil.sources import files
 from fscil.sources.files import File, Location
 from fscil.sources.threads import threaded
+from fscil.store.blobs import Blobs
 from fscil.store.log import Log
 from fscil.store.notes import Note, Notes
+from fscil.store.tables import read_rows
 
 RECENT = 8
 SETTLE_SECONDS = 3.0
@@ -31,8 +33,11 @@ class Arrival:
         return digest(sorted((f.path, f.size, f.stamp) for f in self.files if not files.is_sidecar(f)))
 
     def files_unchanged(self) -> bool:
-        """Whether the files are still as listed. A recursive copy sends `_SUCCESS` before the images beside it, so
-        images that are newer than their mark must first have been left alone for a moment."""
+        """Whether the files are still as listed.
+
+        A recursive copy sends `_SUCCESS` before the images beside it. So if images are newer than that mark, this first
+        waits until they have been left alone for a moment.
+        """
         if any(file.name == files.SUCCESS and file.arrived < self.ended for file in self.files):
             time.sleep(min(SETTLE_SECONDS, max(0, self.ended + SETTLE_SECONDS - time.time())))
         folder, _, name = self.url.rpartition("/")
@@ -63,9 +68,8 @@ def inbox_key(log: Log) -> str:
     return f"{log.folder}/inbox"
 
 
-def is_settled(name: str, fingerprint: str, head: Commit, note: Note | None) -> bool:
-    """Whether the batch, in this state, needs nothing more: it is learned, withdrawn or holds nothing new."""
-    receipt = head.ledger.get(name)
+def is_settled(receipt: Receipt | None, fingerprint: str, note: Note | None) -> bool:
+    """Whether a batch, in this state, needs nothing more: it is learned, withdrawn or holds nothing new."""
     if receipt and receipt.withdrawn_at is not None:
         return note is None or note.version < receipt.withdrawn_at
     repeats = note and note.state == "nothing-new" and note.fingerprint == fingerprint
@@ -78,19 +82,19 @@ def set_aside(fingerprint: str, note: Note | None) -> bool:
 
 def survey(log: Log, head: Commit, thorough: bool = True) -> Survey:
     """Unless `thorough`, look for late files only in the `RECENT` last batches, so that the cost does not grow."""
-    notes = Notes(log).read()
-    recent = {entry.batch for entry in head.history[-RECENT:]}
-    skipped = set() if thorough else head.ledger.keys() - recent - notes.keys()
+    notes, ledger = Notes(log).read(), log.ledger(head)
+    recent = {name for name, *_ in read_rows(Blobs(log.store), head.ledger)[-RECENT:]}
+    skipped = set() if thorough else ledger.keys() - recent - notes.keys()
     arrivals = [
         arrival
-        for arrival in _arrivals(log, skipped)
-        if not is_settled(arrival.name, arrival.fingerprint, head, notes.get(arrival.name))
+        for arrival in list_arrivals(log, skipped)
+        if not is_settled(ledger.get(arrival.name), arrival.fingerprint, notes.get(arrival.name))
     ]
     # The base is the batch that began first, and stays the base while it is being mended.
     candidates = [arrival for arrival in arrivals if head.model is None and arrival.name != LOOSE]
     base = min(candidates, key=lambda arrival: (arrival.name not in notes, arrival.began, arrival.name), default=None)
     found = Survey()
-    quiet = head.config.live.quiet_seconds
+    quiet = head.policy.quiet_seconds
     for arrival in sorted(arrivals, key=lambda arrival: (arrival is not base, arrival.ended, arrival.name)):
         if arrival.name == LOOSE:
             reason = f"{arrival.files[0].path} lies directly in the inbox. Put it in BATCH/CLASS/."
@@ -109,7 +113,11 @@ def survey(log: Log, head: Commit, thorough: bool = True) -> Survey:
     return found
 
 
-def _arrivals(log: Log, skipped: set[str]) -> Iterator[Arrival]:
+def list_arrival(log: Log, name: str) -> Arrival | None:
+    return next(list_arrivals(log, set(log.store.names(inbox_key(log))) - {name}), None)
+
+
+def list_arrivals(log: Log, skipped: Container[str] = ()) -> Iterator[Arrival]:
     url = f"{log.store.url}/{inbox_key(log)}"
     names = [name for name in log.store.names(inbox_key(log)) if name not in skipped and not files.is_litter(name)]
 

@@ -3,26 +3,32 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fscil.backbones.backbone import Backbone
-from fscil.catalogue.tables import Images
+from fscil.backbones.text import TextEncoder
+from fscil.catalogue.images import Images
 from fscil.config import Experiment
 from fscil.config.methods import Augmentation, Schedule
 from fscil.engine import Engine
 from fscil.engine.encoder import Encoder
 from fscil.engine.training import TrainingSpec
-from fscil.heads.confidence import Confidence
+from fscil.errors import FscilError
+from fscil.heads.confidence import Confidence, HeldOutScores
+from fscil.heads.memory import rank_in_class
 from fscil.layers.experts import ExpertLayer
 
 
 @dataclass(frozen=True)
 class TrainingBatch:
-    """One session's training images: never test images, never earlier ones. `labels` index `classes`, in which the
-    last `new_classes` are new."""
+    """The images that a method learns from in one call, sorted by id. They never include a held-out image.
+
+    `labels` (n,) index `classes`, of which the last `new_classes` are new. `base_rows` (n,) has the label that an image
+    had in the base session, or -1 if it came later. `trained` (n,) marks those that the encoder was trained on then.
+    """
 
     session: int
     images: Images
@@ -30,22 +36,29 @@ class TrainingBatch:
     classes: Sequence[str]
     new_classes: int
     descriptions: Mapping[str, str]
+    base_rows: Tensor
+    trained: Tensor
+    text: TextEncoder | None
 
     @property
     def new(self) -> slice:
         return slice(len(self.classes) - self.new_classes, None)
 
-    @property
-    def named(self) -> Tensor:
-        """The classes that need a text prototype: new ones, and those given a description now."""
-        wanted = (index >= self.new.start or name in self.descriptions for index, name in enumerate(self.classes))
-        return torch.tensor(list(wanted)).nonzero()[:, 0]
+    def text_prototypes(self, overhead: bool) -> Tensor:
+        """(new classes, text width), from their names and descriptions."""
+        assert self.text, "the method has no semantics"
+        return self.text.prototypes(self.classes[self.new], self.descriptions, overhead)
+
+    def sample(self, per_class: int) -> Tensor:
+        """The rows of at most that many images of each class. Those that did not train the encoder come first."""
+        rows = self.trained.int().argsort(stable=True)
+        return rows[rank_in_class(self.labels[rows]) < per_class]
 
     def training_spec(
         self, size: int, schedule: Schedule, augmentation: Augmentation, rows: Tensor | None = None
     ) -> TrainingSpec:
         rows = torch.arange(len(self.labels)) if rows is None else rows
-        return TrainingSpec(self.images.pixels, self.labels, rows, len(self.classes), size, schedule, augmentation)
+        return TrainingSpec(self.images, self.labels, rows, len(self.classes), size, schedule, augmentation)
 
 
 class Answer(NamedTuple):
@@ -68,9 +81,23 @@ class Objective(nn.Module):
 
 
 class Method(nn.Module, ABC):
-    """All state is in `state_dict()`, and each direct child is stored as one blob."""
+    """A learner. All its state is in `state_dict()`, and each direct child is stored as one *part*.
+
+    The base session calls `expand` and `learn`. Every later model starts from the parts that this trained: a method
+    that `replays` then learns each later batch in turn, and any other gets all images in one call of `refit`.
+
+    `learn` and `refit` may return cross-validated scores, on which the session calibrates `confidence`. Without any, it
+    calibrates on the base's training images.
+    """
 
     trains_backbone: ClassVar[bool] = False
+    replays: ClassVar[bool] = True
+    # Whether later sessions leave the encoder as it is, so that an image's features are worth storing.
+    fixes_encoder: ClassVar[bool] = False
+    # The parts that `refit` works out from the images. A method without `refit` has none.
+    derived_parts: ClassVar[tuple[str, ...]] = ()
+    # Tensors to store at lower precision, by the start of their keys. `session/compact.py` has the encodings.
+    compact: ClassVar[Mapping[str, Literal["int8", "upper-fp16"]]] = {}
 
     def __init__(self, config: Experiment, backbones: Sequence[Backbone], text_width: int) -> None:
         super().__init__()
@@ -83,7 +110,19 @@ class Method(nn.Module, ABC):
         """Grow shapes and set what trains. Needs no data."""
 
     @abstractmethod
-    def learn(self, batch: TrainingBatch, engine: Engine) -> None: ...
+    def learn(self, batch: TrainingBatch, engine: Engine) -> HeldOutScores | None:
+        """Learn the base batch or, if the method `replays`, a later one."""
+
+    def refit(self, batch: TrainingBatch, engine: Engine) -> HeldOutScores | None:
+        """Work out `derived_parts`, which are still empty, without training the encoder. All classes count as new.
+
+        A method that `replays` gets only the images of the base batch, with their present labels.
+        """
+        raise FscilError(f"The method {self.config.method.name} cannot take an edit to the images of its base batch.")
+
+    def trains_encoder_on(self, labels: Tensor) -> Tensor:
+        """Which images of a base batch with these labels (n,) shape the encoder's weights."""
+        return torch.ones_like(labels, dtype=torch.bool)
 
     @abstractmethod
     def classify(self, features: Tensor) -> Tensor:

@@ -3,9 +3,9 @@
     image → ViT with experts ─┬→ top experts → static and dynamic projectors → cosine ─┬→ score
             (and a companion) └→ memory → calibrated head, text scores ────────────────┘
 
-The base session trains the experts inside the ViT. Incremental sessions grow and train the top experts, which lie
-above the point where the memory is taken. So no remembered feature ever drifts, the memory can be replayed through all
-that changes, and an image is embedded once in the life of a stream.
+The base session trains the experts inside the ViT, which then stays fixed, so an image is embedded once in the life of
+a stream. Everything above it is fitted again from the images' features in each later session. That makes the model a
+function of the labelled images, whatever the order in which they came and whatever was corrected on the way.
 """
 
 from collections.abc import Sequence
@@ -16,13 +16,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fscil.backbones.backbone import Backbone
-from fscil.backbones.text import alignment_loss, text_prototypes
+from fscil.backbones.text import alignment_loss
 from fscil.config import Experiment
-from fscil.config.methods import DemSdcConfig, RidgeConfig, Schedule
+from fscil.config.methods import DemSdcConfig, RidgeConfig
 from fscil.engine import Engine
 from fscil.engine.encoder import Encoder
 from fscil.heads.calibrated import CalibratedHead, text_score
-from fscil.heads.discriminant import covariance_factor, ridge_weights, variance_floor
+from fscil.heads.confidence import HeldOutScores
+from fscil.heads.discriminant import ridge_weights
 from fscil.heads.folds import cross_validated
 from fscil.heads.memory import KEPT, MomentMemory, class_sums, rank_in_class
 from fscil.layers.adapter import Adapter
@@ -30,13 +31,22 @@ from fscil.layers.experts import ExpertLayer
 from fscil.layers.growing import Rows
 from fscil.layers.projector import ProjectorHead
 from fscil.methods.base import Method, Objective, TrainingBatch
+from fscil.methods.projected import ProjectedScorer, choose_weight, through_top
 from fscil.methods.symmetry import Symmetry
+from fscil.store.format1 import PROJECTOR_WEIGHT
 
 _PROBE_IMAGES = 128
 _HELD_OUT = 0.2
 
 
 class DemSdc(Method):
+    replays = False
+    fixes_encoder = True
+    derived_parts = ("text", "head", "confidence", "")
+    compact = {"top.": "int8", "projectors.": "int8", "head.whitener": "upper-fp16"}
+
+    projector_weight: Tensor
+
     def __init__(self, config: Experiment, backbones: Sequence[Backbone], text_width: int) -> None:
         super().__init__(config, backbones, text_width)
         assert isinstance(config.method, DemSdcConfig)
@@ -54,11 +64,12 @@ class DemSdc(Method):
         self.text = Rows(token_width if self._reads_text is None else text_width, learned=False)
         self.symmetry = Symmetry()
 
-        self._own = 2 * self.backbone.width
-        width = 2 * sum(backbone.width for backbone in backbones)
-        self.top = ExpertLayer(self._own, settings.experts, settings.experts.count)
-        self.projectors = ProjectorHead(self._own, settings.projector, settings.incremental.alpha, residual=True)
-        self.memory = MomentMemory(width, extra=self.text.rows.shape[1])
+        own_width = 2 * self.backbone.width
+        self._visual_width = width = 2 * sum(backbone.width for backbone in backbones)
+        self.top = ExpertLayer(own_width, settings.experts, settings.experts.count)
+        self.projectors = ProjectorHead(own_width, settings.projector, settings.incremental.alpha, residual=True)
+        weight = settings.incremental.projector_weight  # a model of format 1 has not stored its weight
+        self.register_buffer("projector_weight", torch.tensor(PROJECTOR_WEIGHT if weight is None else float(weight)))
         self.head: CalibratedHead | Rows = Rows(width, learned=False)
         if settings.head == "calibrated":
             # A token's cosines with text are far wider apart than a vision-language model's, and less to be trusted.
@@ -73,75 +84,66 @@ class DemSdc(Method):
         return encoders
 
     def expand(self, session: int, new_classes: int) -> None:
-        if self.adapter:
-            self.adapter.requires_grad_(session == 0)
-        self.top.expand(session, self.settings.incremental.growth)
-        self.projectors.expand(session, new_classes)
-        self.memory.grow(new_classes)
-        self.text.grow(new_classes)
+        """Only the base session calls this. `refit` grows what later sessions train."""
+        self.projectors.expand(0, new_classes)
 
-    def learn(self, batch: TrainingBatch, engine: Engine) -> None:
-        labels = batch.labels.to(engine.device.where)
-        if batch.session:
-            self._describe(batch)
-            self.remember(self.embed(batch.images, engine), labels, batch.new, engine)
-            return
-        # Rows are sorted by content hash within a class, so its first ones are a random choice.
-        rank, sizes = rank_in_class(batch.labels), torch.bincount(batch.labels)[batch.labels]
-        probes = (rank < max(2, _PROBE_IMAGES // len(batch.classes))).nonzero()[:, 0]
+    def trains_encoder_on(self, labels: Tensor) -> Tensor:
+        """All but each class's first images, on which the head is calibrated. In id order they are a random choice."""
+        calibration_images = (_HELD_OUT * torch.bincount(labels)).floor().clamp(max=KEPT)
+        return (rank_in_class(labels) >= calibration_images[labels]) & (self.adapter is not None)
+
+    def learn(self, batch: TrainingBatch, engine: Engine) -> HeldOutScores:
+        probes = (rank_in_class(batch.labels) < max(2, _PROBE_IMAGES // len(batch.classes))).nonzero()[:, 0]
         frozen = Encoder(self.backbone, self.config.backbone.crop)
         self.symmetry.measure(self.config.imagery.overhead, frozen, batch.images, probes, engine)
-        self._describe(batch)
-        first = _visual([frozen], engine.embed(frozen, batch.images, probes))
-        self.projectors.classifier.put(
-            slice(None), F.normalize(class_sums(first, labels[probes], len(self.text)), dim=1)
-        )
-        # The experts never see the images on which the head is calibrated. The memory does.
-        unseen = rank < (_HELD_OUT * sizes).floor().clamp(max=KEPT) if self.adapter else rank >= 0
         if self.adapter:
-            symmetries = {
-                "turns": self.symmetry.overhead,
-                "flip": self.symmetry.mirrors and self.settings.augmentation.flip,
-            }
+            self._describe(batch)
+            untrained = _visual([frozen], engine.embed(frozen, batch.images, probes))
+            sums = class_sums(untrained, batch.labels[probes].to(untrained.device), len(batch.classes))
+            self.projectors.classifier.put(slice(None), F.normalize(sums, dim=1))
+            mirrors = self.symmetry.mirrors and self.settings.augmentation.flip
+            symmetries = {"turns": self.symmetry.overhead, "flip": mirrors}
             augmentation = self.settings.augmentation.model_copy(update=symmetries)
-            spec = batch.training_spec(
-                self.config.backbone.size, self.settings.schedule, augmentation, (~unseen).nonzero()[:, 0]
-            )
+            rows = batch.trained.nonzero()[:, 0]
+            spec = batch.training_spec(self.config.backbone.size, self.settings.schedule, augmentation, rows)
             engine.train(Objective(self, self.base_loss), spec)
-        rows = (rank < self.settings.memory_images).nonzero()[:, 0]
-        self.memory.add(
-            self._vectors(self.embed(batch.images, engine, rows)), labels[rows], unseen[rows].to(labels.device)
-        )
-        self._fit_head(tune=False)
-        if not self.adapter:
-            self._replay(engine, self.settings.schedule)
+        # These rows began as class means, which must not outlive an erased image. Later sessions make their own.
+        self.projectors.classifier.assign("rows", self.projectors.classifier.rows[:0])
+        return self.refit(batch, engine)
 
-    def remember(self, features: Tensor, labels: Tensor, new: slice, engine: Engine) -> None:
-        """An incremental session, from its images' features on."""
-        self.memory.add(self._vectors(features), labels)
-        self._fit_head(tune=self.settings.incremental.calibrate)
-        with torch.no_grad():
-            means = self.memory.moments().means[new]
-            self.projectors.classifier.put(new, self.projectors.project(self._through_top(means)))
-        self._replay(engine, self.settings.incremental.schedule)
+    def refit(self, batch: TrainingBatch, engine: Engine) -> HeldOutScores:
+        if self.adapter and batch.session:
+            self.adapter.requires_grad_(False)
+        self._describe(batch)
+        rows = batch.sample(self.settings.memory_images)
+        vectors = self._vectors(self.embed(batch.images, engine, rows))
+        labels, unseen = batch.labels[rows].to(vectors.device), ~batch.trained[rows].to(vectors.device)
+        memory = MomentMemory.of(vectors, labels, unseen, self._visual_width)
+        is_later = batch.base_rows < 0
+        held_out = self._fit_head(memory, tune=self.settings.incremental.calibrate and bool(is_later.any()))
+        self.projector_weight.zero_()
+        if not is_later.any():
+            return held_out
+        later_classes = len(batch.classes) - len(batch.labels[~is_later].unique())
+        return self._fit_projectors(memory, held_out, later_classes, engine)
 
     def classify(self, features: Tensor) -> Tensor:
         vectors = self._vectors(features)
-        visual, semantic = vectors[:, : self.memory.width], vectors[:, self.memory.width :]
+        visual, semantic = vectors[:, : self._visual_width], vectors[:, self._visual_width :]
         if isinstance(self.head, Rows):
             return visual @ self.head.rows.T
         scores = self.head(visual, text_score(self.text, semantic))
         if not self.projectors.has_dynamic:
             return scores
-        projected = self.projectors(self._through_top(visual)) * self.head.lifts
-        return scores.lerp(projected, self.settings.incremental.projector_weight)
+        projected = self.projectors(through_top(self.top, visual)) * self.head.lifts
+        return scores + self.projector_weight * (projected - scores)
 
     def base_loss(self, images: Tensor, targets: Tensor) -> Tensor:
         """SDC's Eq. 3 through the top experts and the static projector, plus DEM-ViT's Eq. 14 on the token."""
         encoder, semantics = self.encoders()[0], self.settings.semantics
         features = encoder.features(images)
         with torch.autocast(images.device.type, enabled=False):
-            scores = self.projectors(self._through_top(_visual([encoder], features)))
+            scores = self.projectors(through_top(self.top, _visual([encoder], features)))
             loss = F.cross_entropy(self.projectors.logit_scale * scores, targets, reduction="none")
             if not encoder.widths[1]:
                 return loss
@@ -151,11 +153,9 @@ class DemSdc(Method):
             )
 
     def _describe(self, batch: TrainingBatch) -> None:
-        if self.text.rows.shape[1] and len(named := batch.named):
-            names = [batch.classes[index] for index in named]
-            self.text.put(
-                named, text_prototypes(self.settings.semantics, names, batch.descriptions, self.symmetry.overhead)
-            )
+        has_text = self.text.rows.shape[1] > 0
+        rows = batch.text_prototypes(self.symmetry.overhead) if has_text else torch.zeros(len(batch.classes), 0)
+        self.text.assign("rows", rows)
 
     def _vectors(self, features: Tensor) -> Tensor:
         """What the memory holds of an image: its visual vector, then the one that is compared with text."""
@@ -166,34 +166,30 @@ class DemSdc(Method):
             [_visual(encoders, features), reader.semantic if self._reads_text is None else reader.pooled], 1
         )
 
-    def _through_top(self, visual: Tensor) -> Tensor:
-        x = F.normalize(visual[:, : self._own], dim=1) * self._own**0.5  # unit variance, as layers are made for
-        return x + self.top(x[:, None], x)[:, 0]
-
-    def _fit_head(self, tune: bool) -> None:
+    def _fit_head(self, memory: MomentMemory, tune: bool) -> HeldOutScores:
         if isinstance(self.head, CalibratedHead):
-            self.head.fit(self.memory, self.text, self.confidence, tune)
-            return
+            return self.head.fit(memory, self.text, tune)
         weights = partial(ridge_weights, penalty=RidgeConfig().penalty)
-        self.head.assign("rows", weights(self.memory.moments()))
-        self.confidence.fit(*cross_validated(self.memory, weights))
+        self.head.assign("rows", weights(memory.moments))
+        return cross_validated(memory, weights)
 
-    def _replay(self, engine: Engine, schedule: Schedule) -> None:
-        """SDC's Eq. 6 with every class equally likely: half on kept vectors, half on draws around the class means."""
-        memory, own = self.memory, self._own
-        moments = memory.moments()
-        covariance = moments.covariance[:own, :own]
-        spread = covariance_factor(covariance, variance_floor(covariance, 1e-2))
-        chances, half = (1 / torch.bincount(memory.owners)[memory.owners]).cpu(), schedule.batch_size // 2
+    def _fit_projectors(
+        self, memory: MomentMemory, head_scores: HeldOutScores, later_classes: int, engine: Engine
+    ) -> HeldOutScores:
+        """Grow and train the top experts and the dynamic projector, and set their share of the score.
 
-        def loss() -> Tensor:
-            rows = torch.multinomial(chances, 2 * half, replacement=True).to(spread.device)
-            labels = memory.owners[rows]
-            drawn = moments.means[labels[half:], :own] + torch.randn(half, own).to(spread) @ spread.T
-            scores = self.projectors(self._through_top(torch.cat([memory.kept[rows[:half], :own], drawn])))
-            return F.cross_entropy(self.projectors.logit_scale * scores, labels)
-
-        engine.fit(torch.nn.ModuleList([self.top, self.projectors]), loss, schedule)
+        Returns the held-out scores of the blend that will be served.
+        """
+        settings, head = self.settings.incremental, self.head
+        scorer = ProjectedScorer(self.top, self.projectors, memory, settings, later_classes, engine)
+        weight, blended = 0.0, head_scores
+        if isinstance(head, CalibratedHead) and settings.projector_weight != 0:
+            folds = (scores * head.lifts_for(counts) for scores, counts in scorer.cross_validate())
+            weight, blended = choose_weight(head_scores, folds, settings.projector_weight)
+        # With no share in the score, a fold's experts serve as well as ones trained once more on everything.
+        self.top, self.projectors = scorer.latest if scorer.latest and not weight else scorer.train()
+        self.projector_weight.fill_(weight)
+        return blended
 
 
 def _visual(encoders: Sequence[Encoder], features: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fscil.backbones.backbone import Backbone
-from fscil.backbones.text import alignment_loss, text_prototypes
+from fscil.backbones.text import alignment_loss
 from fscil.backbones.vit import Encoded
 from fscil.config import Experiment
 from fscil.config.methods import DemVitConfig
@@ -23,6 +23,8 @@ _COSINE_SCALE = 16.0
 
 
 class DemVit(Method):
+    derived_parts = ("head", "memory", "text", "confidence")
+
     def __init__(self, config: Experiment, backbones: Sequence[Backbone], text_width: int) -> None:
         super().__init__(config, backbones, text_width)
         assert isinstance(config.method, DemVitConfig)
@@ -42,21 +44,23 @@ class DemVit(Method):
         for layer in self.adapter.layers():
             layer.expand(session, self.settings.incremental.growth)
 
+    def trains_encoder_on(self, labels: Tensor) -> Tensor:
+        return torch.full_like(labels, bool(trainable(self.adapter)), dtype=torch.bool)
+
     def learn(self, batch: TrainingBatch, engine: Engine) -> None:
-        settings, labels = self.settings, batch.labels.to(engine.device.where)
-        if settings.semantics.enabled and len(named := batch.named):
-            names = [batch.classes[index] for index in named]
-            overhead = self.config.imagery.overhead is not False
-            self.text.put(named, text_prototypes(settings.semantics, names, batch.descriptions, overhead))
+        settings = self.settings
+        self._describe(batch)
         if trainable(self.adapter):
-            self.head.put(slice(None), self._first_rows(batch, labels, engine))
+            self.head.put(slice(None), self._first_rows(batch, engine))
             schedule = settings.incremental.schedule if batch.session else settings.schedule
             spec = batch.training_spec(self.config.backbone.size, schedule, settings.augmentation)
             engine.train(Objective(self, self.loss), spec)
-        features = self.embed(batch.images, engine)
-        self.memory.add(self._split(features).pooled, labels)
-        if not batch.session:
-            self.confidence.fit(self.classify(features), labels)
+        self._remember(batch, engine)
+
+    def refit(self, batch: TrainingBatch, engine: Engine) -> None:
+        self.expand(0, len(batch.classes))
+        self._describe(batch)
+        self._remember(batch, engine)
 
     def classify(self, features: Tensor) -> Tensor:
         return self.logits(self._split(features), self.memory.means)
@@ -83,11 +87,20 @@ class DemVit(Method):
             return features @ prototypes.T
         return _COSINE_SCALE * F.normalize(features, dim=1) @ F.normalize(prototypes, dim=1).T
 
-    def _first_rows(self, batch: TrainingBatch, labels: Tensor, engine: Engine) -> Tensor:
+    def _describe(self, batch: TrainingBatch) -> None:
+        if self.settings.semantics.enabled and batch.new_classes:
+            self.text.put(batch.new, batch.text_prototypes(overhead=self.config.imagery.overhead is not False))
+
+    def _remember(self, batch: TrainingBatch, engine: Engine) -> None:
+        pooled = self._split(self.embed(batch.images, engine)).pooled
+        self.memory.add(pooled, batch.labels.to(pooled.device))
+
+    def _first_rows(self, batch: TrainingBatch, engine: Engine) -> Tensor:
         """Random in the base session; later, the prototypes of the old classes and of the shots."""
         if not batch.session:
             return 0.02 * torch.randn(self.head.rows.shape)
         pooled = self._split(self.embed(batch.images, engine)).pooled
+        labels = batch.labels.to(pooled.device)
         shots = class_sums(pooled, labels, len(self.head)) / torch.bincount(labels, minlength=len(self.head))[:, None]
         return torch.cat([self.memory.means[: batch.new.start], shots[batch.new]])
 

@@ -3,13 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from fscil.backbones.backbone import Backbone
 from fscil.config import Experiment
-from fscil.config.methods import RidgeConfig
+from fscil.config.methods import PrototypeConfig, RidgeConfig
 from fscil.engine import Engine
+from fscil.heads.confidence import HeldOutScores
 from fscil.heads.discriminant import mean_weights, ridge_weights
 from fscil.heads.folds import cross_validated
 from fscil.heads.memory import MomentMemory, Moments
@@ -18,23 +20,34 @@ from fscil.methods.base import Method, TrainingBatch
 
 
 class _Linear(Method):
+    replays = False
+    fixes_encoder = True
+    derived_parts = ("classifier", "confidence")
+
     def __init__(self, config: Experiment, backbones: Sequence[Backbone], text_width: int) -> None:
         super().__init__(config, backbones, text_width)
-        self.memory = MomentMemory(self.backbone.width)
         self.classifier = Rows(self.backbone.width, learned=False)
 
     @abstractmethod
     def weights(self, moments: Moments) -> Tensor: ...
 
     def expand(self, session: int, new_classes: int) -> None:
-        self.memory.grow(new_classes)
-        self.classifier.grow(new_classes)
+        """Nothing trains, and `refit` sets the classifier's shape."""
 
-    def learn(self, batch: TrainingBatch, engine: Engine) -> None:
-        features = self._unit(self.embed(batch.images, engine))
-        self.memory.add(features, batch.labels.to(features.device))
-        self.classifier.put(slice(None), self.weights(self.memory.moments()))
-        self.confidence.fit(*cross_validated(self.memory, self.weights))
+    def trains_encoder_on(self, labels: Tensor) -> Tensor:
+        return torch.zeros_like(labels, dtype=torch.bool)
+
+    def learn(self, batch: TrainingBatch, engine: Engine) -> HeldOutScores:
+        return self.refit(batch, engine)
+
+    def refit(self, batch: TrainingBatch, engine: Engine) -> HeldOutScores:
+        assert isinstance(self.config.method, PrototypeConfig | RidgeConfig)
+        rows = batch.sample(self.config.method.memory_images)
+        features = self._unit(self.embed(batch.images, engine, rows))
+        labels, unseen = batch.labels[rows].to(features.device), ~batch.trained[rows].to(features.device)
+        memory = MomentMemory.of(features, labels, unseen)
+        self.classifier.assign("rows", self.weights(memory.moments))
+        return cross_validated(memory, self.weights)
 
     def classify(self, features: Tensor) -> Tensor:
         return self._unit(features) @ self.classifier.rows.T

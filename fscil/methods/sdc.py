@@ -17,6 +17,8 @@ from fscil.methods.base import Method, Objective, TrainingBatch
 
 class Sdc(Method):
     trains_backbone = True
+    fixes_encoder = True
+    derived_parts = ("memory", "confidence")
 
     def __init__(self, config: Experiment, backbones: Sequence[Backbone], text_width: int) -> None:
         super().__init__(config, backbones, text_width)
@@ -30,22 +32,41 @@ class Sdc(Method):
         self.memory.grow(new_classes)
 
     def learn(self, batch: TrainingBatch, engine: Engine) -> None:
-        labels, classifier = batch.labels.to(engine.device.where), self.head.classifier
-        if not batch.session:
-            classifier.put(slice(None), F.normalize(torch.randn(classifier.rows.shape), dim=1))
-            spec = batch.training_spec(self.config.backbone.size, self.settings.schedule, self.settings.augmentation)
-            engine.train(Objective(self, self.base_loss), spec)
-            self.backbone.freeze(engine.device.bf16)
+        if batch.session:
+            self._learn_incrementally(batch, engine)
+            return
+        classifier = self.head.classifier
+        classifier.put(slice(None), F.normalize(torch.randn(classifier.rows.shape), dim=1))
+        spec = batch.training_spec(self.config.backbone.size, self.settings.schedule, self.settings.augmentation)
+        engine.train(Objective(self, self.base_loss), spec)
+        self.backbone.freeze(engine.device.bf16)
+        self._remember(batch, engine)
+
+    def refit(self, batch: TrainingBatch, engine: Engine) -> None:
+        """A class's row becomes the mean of the rows that its images were trained towards."""
+        classifier = self.head.classifier
+        counts = torch.zeros(len(batch.classes), len(classifier))
+        counts.index_put_((batch.labels, batch.base_rows), torch.tensor(1.0), accumulate=True)
+        shares = counts / counts.sum(1, keepdim=True)
+        classifier.assign("rows", shares.to(engine.device.where) @ classifier.rows)
+        self.memory.grow(len(batch.classes))
+        self._remember(batch, engine)
+
+    def _remember(self, batch: TrainingBatch, engine: Engine) -> Tensor:
+        """Add the batch to the prototypes (Eq. 5), and return its features."""
         features = self.embed(batch.images, engine)[:, : self.backbone.width]
+        self.memory.add(features, batch.labels.to(features.device))
+        return features
+
+    def _learn_incrementally(self, batch: TrainingBatch, engine: Engine) -> None:
+        labels, classifier = batch.labels.to(engine.device.where), self.head.classifier
         remembered = self.memory.means[: batch.new.start].clone()
-        self.memory.add(features, labels)
+        features = self._remember(batch, engine)
         with torch.no_grad():
-            if not batch.session:
-                self.confidence.fit(self.head(features), labels)
-                return
             # Projections share a large common part, which trained rows lack. With it, new rows would win every image.
             directions = self.head.project(self.memory.means[batch.new]) - self.head.project(remembered).mean(0)
-            classifier.put(batch.new, classifier.rows[: batch.new.start].norm(dim=1).mean() * F.normalize(directions))
+            usual_length = classifier.rows[: batch.new.start].norm(dim=1).mean()
+            classifier.put(batch.new, usual_length * F.normalize(directions))
         self.head.dynamic.train()  # with fixed BatchNorm statistics, the paper's learning rate wrecks the old classes
         schedule = self.settings.incremental.schedule
         engine.fit(self.head, lambda: self.incremental_loss(features, labels, remembered), schedule)

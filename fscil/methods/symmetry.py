@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fscil.catalogue.tables import Images
+from fscil.catalogue.images import Images
 from fscil.console import log
 from fscil.engine import Engine
 from fscil.engine.encoder import Encoder, View

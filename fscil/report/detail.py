@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.parquet as pq
 import torch
 from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import confusion_matrix, roc_auc_score
 
-from fscil.catalogue.tables import Images
+from fscil.catalogue.contents import read_catalogue
+from fscil.catalogue.images import Images
+from fscil.catalogue.migration import upgraded
 from fscil.engine import Engine
 from fscil.heads.memory import rank_in_class
 from fscil.imagery.decoding import Pixels
@@ -21,6 +22,7 @@ from fscil.methods import Method
 from fscil.report.study import Run
 from fscil.session.state import restore
 from fscil.store.blobs import Blobs
+from fscil.store.tables import read_rows
 
 _SAMPLE = 1500
 _ROUTED_PER_CLASS = 4
@@ -40,24 +42,21 @@ class Detail:
     """Needs held-out images. What takes the model's features is worked out on an even sample of them."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._blobs, self.model = run, Blobs(run.log.store), run.last.learned()
-        self._engine = Engine(run.last.config.engine)
-        self._tests = [Images(self._blobs, blob, self.model.imagery) for blob in self.model.tests]
-        self._places = [(images, row) for images in self._tests for row in range(len(images))]
-        positions = {name: index for index, name in enumerate(self.model.classes)}
-        answers = pq.ParquetFile(self._blobs.fetch(str(self.model.answers))).read()
-        self.labels, self._predicted = (
-            np.array([positions[name] for name in answers[column].to_pylist()]) for column in ("label", "predicted")
-        )
+        commit = upgraded(run.log, run.last)
+        self._run, self._blobs, self.model = run, Blobs(run.log.store), commit.learned()
+        self._engine = Engine(commit.config.engine)
+        images, answers = read_catalogue(self._blobs, commit).images, read_rows(self._blobs, self.model.answers)
+        self._tests = Images.of(self._blobs, (images[id_] for id_, _, _ in answers), self.model.imagery)
+        positions = {number: row for row, number in enumerate(self.model.numbers)}
+        self.labels = np.array([positions[label] for _, label, _ in answers])
+        self._predicted = np.array([positions[predicted] for _, _, predicted in answers])
         self._rank = rank_in_class(torch.from_numpy(self.labels))
         self._sample = self._rank < max(3, _SAMPLE // len(positions))
         self._method = restore(run.last.config, self.model, self._blobs, self._engine.device)
 
     def confusion(self) -> NDArray[Any]:
         """Counts, by true class and answer."""
-        counts = np.zeros((len(self.model.classes),) * 2, int)
-        np.add.at(counts, (self.labels, self._predicted), 1)
-        return counts
+        return confusion_matrix(self.labels, self._predicted, labels=range(len(self.model.classes)))
 
     def weaknesses(self) -> list[Weakness]:
         names, wrong = self.model.classes, self.labels != self._predicted
@@ -66,7 +65,7 @@ class Detail:
         for label in np.argsort(-errors, kind="stable")[: min(_WORST, int(np.count_nonzero(errors)))]:
             rows = np.flatnonzero(wrong & (self.labels == label))
             answers = [names[index] for index in self._predicted[rows]]
-            tiles = [(self._pixels(row), answer) for row, answer in zip(rows[:_TILES], answers, strict=False)]
+            tiles = [(self._tests.read([row])[0], answer) for row, answer in zip(rows[:_TILES], answers, strict=False)]
             found.append(Weakness(names[label], 100 * (1 - errors[label]), Counter(answers).most_common(3), tiles))
         return found
 
@@ -95,7 +94,7 @@ class Detail:
         features, sampled = self._features(self._method), self.labels[self._sample.numpy()]
         routed = [replace(encoder, views=("upright",)) for encoder in self._method.encoders() if encoder.adapter]
         for label in np.unique(self.labels) if layers else ():
-            pixels = np.stack([self._pixels(row) for row in np.flatnonzero(self.labels == label)[:_ROUTED_PER_CLASS]])
+            pixels = self._tests.read(np.flatnonzero(self.labels == label)[:_ROUTED_PER_CLASS])
             seen.clear()
             for encoder in routed:
                 self._engine.encode(encoder, pixels, torch.arange(len(pixels)))
@@ -114,9 +113,10 @@ class Detail:
     def unknown_detection(self) -> dict[str, float] | None:
         """How the base model tells its own classes from those that it had not learned yet. Percent."""
         later = self.labels[self._sample.numpy()] >= self.model.base_classes
-        if later.all() or not later.any():
-            return None
         base = self._run.commits[0]
+        is_comparable = base.learned().numbers == self.model.numbers[: self.model.base_classes]  # unless edited since
+        if later.all() or not later.any() or not is_comparable or base.version in self._run.log.pruned():
+            return None
         method = restore(base.config, base.learned(), self._blobs, self._engine.device)
         familiarity = method.answer(self._features(method)).familiarity.cpu().numpy()
         return {
@@ -126,12 +126,4 @@ class Detail:
         }
 
     def _features(self, method: Method) -> torch.Tensor:
-        chosen = self._sample.split([len(images) for images in self._tests])
-        pairs = zip(self._tests, chosen, strict=True)
-        return torch.cat(
-            [method.embed(images, self._engine, mask.nonzero()[:, 0]) for images, mask in pairs if mask.any()]
-        )
-
-    def _pixels(self, index: int) -> Pixels:
-        images, row = self._places[index]
-        return images.pixels[row]
+        return method.embed(self._tests, self._engine, self._sample.nonzero()[:, 0])

@@ -86,11 +86,12 @@ def read_study(store: Store, stream: str | None, sweep: str | None, baseline: st
 
 
 def _read_run(log: Log) -> Run:
+    """Walk back from the head. Where edits left several versions of one session, the newest stands for it."""
     commit = log.head()
-    commit.learned()
-    by_session = {}
+    commits, session = [commit], commit.learned().session
     while commit.model:
-        if commit.restores is None:
-            by_session[commit.model.session] = commit
+        if commit.model.session < session:
+            commits.insert(0, commit)
+            session = commit.model.session
         commit = log.read(commit.version - 1 if commit.restores is None else commit.restores)
-    return Run(log, [by_session[session] for session in sorted(by_session)])
+    return Run(log, commits)

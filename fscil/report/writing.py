@@ -22,8 +22,7 @@ def write_report(study: Study, folder: Path) -> dict[str, Any]:
     """What `fscil report --json` prints."""
     folder.mkdir(parents=True, exist_ok=True)
     rows, (variant, run) = table.rows_of(study), study.featured
-    model = run.last.learned()
-    detail = Detail(run) if model.answers else None
+    detail = Detail(run) if run.sessions[-1].accuracy is not None else None
     unknown = detail.unknown_detection() if detail else None
     texts = {"table.md": table.as_markdown(rows), "table.tex": table.as_latex(rows), "table.csv": table.as_csv(rows)}
     files, pictures = ["results.parquet"], {}

@@ -15,12 +15,15 @@ import torch
 from torch import Tensor, nn
 
 from fscil.cache import staged
-from fscil.catalogue.tables import Images
-from fscil.config import override
+from fscil.catalogue.contents import read_catalogue
+from fscil.catalogue.images import Images
+from fscil.catalogue.migration import upgraded
+from fscil.config.experiment import EngineSettings
+from fscil.engine.device import Device
 from fscil.errors import FscilError
 from fscil.methods import Method
 from fscil.records import Imagery
-from fscil.serving.predictor import Predictor
+from fscil.session.state import restore
 from fscil.store.blobs import Blobs
 from fscil.store.log import Log
 
@@ -43,18 +46,22 @@ def export(log: Log, version: int | None, output: Path) -> dict[str, Any]:
     """The file appears only if onnxruntime agrees with the model on images from the store."""
     commit = log.at(version)
     model = commit.learned()
-    exact = commit.model_copy(update={"config": override(commit.config, {"engine.precision": "fp32"})})
-    module = _Outputs(Predictor(log.store, exact).method).cpu().eval()
-    blob = (
-        model.tests[-1]
-        if model.tests
-        else next(b.train for v in range(1, commit.version + 1) if (b := log.read(v).batch) and b.train)
+    blobs, fp32 = Blobs(log.store), Device.detect(EngineSettings(precision="fp32"))
+    module = _Outputs(restore(commit.config, model, blobs, fp32)).cpu().eval()
+    catalogue = read_catalogue(blobs, upgraded(log, commit))
+    newest = max(catalogue.images.values(), key=lambda image: image.version)
+    stored = Images.of(
+        blobs, (image for image in catalogue.images.values() if image.pack == newest.pack), model.imagery
     )
-    stored = Images(Blobs(log.store), blob, model.imagery).pixels
-    pixels = np.array(stored[np.linspace(0, len(stored) - 1, _CHECKED_IMAGES).astype(int)])
+    pixels = stored.read(np.linspace(0, len(stored) - 1, _CHECKED_IMAGES).astype(int).tolist())
     network = _trace(module, torch.from_numpy(pixels[:2]).float())
     merged = onnx.compose.merge_models(_preprocessing(model.imagery, network), network, [("resized", "pixels")])
-    properties = {"classes": list(model.classes), "imagery": model.imagery.model_dump(), "version": commit.version}
+    properties = {
+        "classes": list(model.classes),
+        "numbers": list(model.numbers),
+        "imagery": model.imagery.model_dump(),
+        "version": commit.version,
+    }
     onnx.helper.set_model_props(merged, {key: json.dumps(value) for key, value in properties.items()})
     with staged(output) as draft:
         onnx.save_model(merged, draft, format="protobuf")

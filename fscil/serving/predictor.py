@@ -29,9 +29,10 @@ class Predictor:
     def __init__(self, store: Store, commit: Commit) -> None:
         self.version = commit.version
         self.model = commit.learned()
-        self.engine = Engine(commit.config.engine)
-        self.method = restore(commit.config, self.model, Blobs(store), self.engine.device)
-        self.batch_size = self.engine.device.images_per_pass(commit.config.backbone.size, training=False)
+        config = commit.config
+        self.engine = Engine(config.engine)
+        self.method = restore(config, self.model, Blobs(store), self.engine.device)
+        self.batch_size = self.engine.device.images_per_pass(config.backbone.size, training=False)
 
     def answer(self, paths: Sequence[str], pixels: Sequence[Pixels], top_k: int = 1) -> list[Prediction]:
         """Keeps no trace of the images."""

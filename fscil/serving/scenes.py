@@ -72,7 +72,7 @@ def _classified(predictor: Predictor, scene: Any, tile: int) -> Iterator[tuple[C
 
 
 def _geotiff(scene: Any, tile: int, cells: Iterator[tuple[Cell, Prediction]], predictor: Predictor, path: Path) -> int:
-    numbers = {name: number for number, name in enumerate(predictor.model.classes, 1)}
+    numbers = dict(zip(predictor.model.classes, predictor.model.numbers, strict=True))
     height, width = _shape(scene, tile)
     bands = np.zeros((3, height, width), np.uint16)
     for (row, column), prediction in cells:

@@ -1,1 +1,1 @@
-"""A session is a function: (parent commit, class batch) → proposed commit. It writes blobs, never the log."""
+"""A session is a function from a draft commit to one with its model. It writes blobs, never the log."""

@@ -4,56 +4,50 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
+from torch import Tensor
 
 from fscil import metrics
-from fscil.catalogue.tables import Images
-from fscil.engine import Engine
+from fscil.catalogue.contents import Catalogue
 from fscil.errors import Diverged
 from fscil.methods import Method
-from fscil.records import Model
-from fscil.store.blobs import Blobs
+from fscil.records import Forgetting, Table
+from fscil.session.stages import base_classes_of
 
 
 @torch.no_grad()
-def answer_tests(method: Method, classes: Sequence[str], tests: Sequence[Images], engine: Engine) -> pa.Table:
-    """One row per image. A version's images are its parent's, in the same order, and then its own."""
-    encoders = method.encoders()
-    features = torch.cat([torch.cat([engine.embed(encoder, images) for encoder in encoders], 1) for images in tests])
-    answer = method.answer(features)
-    if not answer.probabilities.isfinite().all():
+def evaluate(
+    method: Method, features: Tensor, numbers: Sequence[int], catalogue: Catalogue, earlier_answers: list[Any]
+) -> tuple[Table, dict[str, Any]]:
+    """The model's `answers`, and the accuracy fields of its `Metrics`, from the features of `catalogue.held_out`."""
+    probabilities = method.answer(features).probabilities.cpu()
+    if not probabilities.isfinite().all():
         raise Diverged("The model's scores are not finite. Lower the learning rate.")
-    confidence, predicted = answer.probabilities.cpu().max(1)
-    return pa.table(
-        {
-            "label": [label for images in tests for label in images.labels],
-            "predicted": [classes[index] for index in predicted.tolist()],
-            "confidence": confidence.numpy(),
-            "familiarity": answer.familiarity.cpu().numpy(),
-        }
-    )
+    confidence, rows = probabilities.max(1)
+    answers = [
+        (image.id, image.number, numbers[row]) for image, row in zip(catalogue.held_out, rows.tolist(), strict=True)
+    ]
 
-
-def measure(answers: pa.Table, base_classes: Sequence[str], parent: Model | None, blobs: Blobs) -> dict[str, Any]:
-    """The accuracy fields of `Metrics`."""
-    right = _right(answers)
-    names, labels = np.unique(np.array(answers["label"].to_pylist()), return_inverse=True)
-    is_base = np.isin(names, base_classes)[labels]
+    labels = np.array([label for _, label, _ in answers])
+    right = np.array([label == predicted for _, label, predicted in answers])
+    is_base = np.isin(labels, list(base_classes_of(catalogue)))
     base, novel = metrics.percent(right[is_base]), metrics.percent(right[~is_base])
-    per_class = 100 * np.bincount(labels, right) / np.bincount(labels)
-    before = _right(pq.ParquetFile(blobs.fetch(parent.answers)).read()) if parent and parent.answers else right[:0]
-    return {
+    images, hits = np.bincount(labels), np.bincount(labels, right)
+    return Table(rows=tuple(answers)), {
         "accuracy": metrics.percent(right),
         "base_accuracy": base,
         "novel_accuracy": novel,
         "harmonic_mean": metrics.harmonic_mean(base, novel),
-        "calibration_error": metrics.calibration_error(answers["confidence"].to_numpy(), right),
-        "per_class": dict(zip(names.tolist(), per_class.round(2).tolist(), strict=True)),
-        "forgetting": metrics.forgetting(before, right[: len(before)]),
+        "calibration_error": metrics.calibration_error(confidence.numpy(), right),
+        "per_class": {catalogue.names[n]: round(100 * hits[n] / images[n], 2) for n in images.nonzero()[0].tolist()},
+        "forgetting": _forgetting(earlier_answers, answers, catalogue),
     }
 
 
-def _right(answers: pa.Table) -> metrics.Flags:
-    return answers["label"].to_numpy() == answers["predicted"].to_numpy()
+def _forgetting(before: list[Any], after: list[Any], catalogue: Catalogue) -> Forgetting | None:
+    """Compare the answers on the images that both versions held out, and whose label was not corrected in between."""
+    was_right = {(id_, catalogue.classes.resolve(label)): label == predicted for id_, label, predicted in before}
+    pairs = [
+        (was_right[id_, label], label == predicted) for id_, label, predicted in after if (id_, label) in was_right
+    ]
+    return metrics.forgetting(*np.array(pairs, bool).reshape(-1, 2).T)

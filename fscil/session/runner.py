@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from fscil.backbones import hub
 from fscil.config import Experiment
-from fscil.records import Commit, Job, base_key
-from fscil.store.log import Log
+from fscil.records import Commit, Job
 
 Runner = Callable[[Job], Commit]
 
@@ -22,10 +21,3 @@ def check_backbones(config: Experiment) -> None:
     """Refuse an unknown backbone before anything is started or stored."""
     for backbone in config.backbones:
         hub.repository(backbone)
-
-
-def publish(log: Log, proposal: Commit, parent: Commit) -> None:
-    """Commit, and drop the checkpoint that a base session no longer needs."""
-    log.append(proposal, parent)
-    if proposal.kind == "base" and proposal.batch:
-        log.store.delete(f"checkpoints/{base_key(proposal.config, proposal.batch)}.safetensors")

@@ -70,7 +70,7 @@ class Blobs:
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        """Where `fetch` looks, so that keeping it takes no copy."""
+        """A temporary file in the folder where `fetch` looks, so that keeping it takes no copy."""
         with self.store.guard() if self.store.local else nullcontext(), drafting(self._folder) as draft:
             yield draft
 
@@ -90,13 +90,14 @@ class Blobs:
         return Path(self.store.path("blobs")) if self.store.local else cache_folder("blobs")
 
     def pin(self, names: Iterable[str]) -> None:
+        """Keep `gc` from deleting these blobs, if they still exist when this returns."""
         assert self.writer, "only a writer pins"
         self.store.write(f"pins/{self.writer}.{uuid.uuid4().hex}", "\n".join(names).encode())
         for collector in self.store.names("collectors"):
             self._wait_for_gc(f"collectors/{collector}")
 
     def _wait_for_gc(self, key: str) -> None:
-        """A live collector keeps changing its marker. Watching for that needs no agreement between clocks."""
+        """Wait until a collector's marker is gone, or has stopped changing. That needs no agreement between clocks."""
         last, since = None, time.monotonic()
         while (beat := self.store.read(key)) is not None:
             if beat != last:
@@ -138,7 +139,7 @@ def _matches(name: str, path: Path) -> bool:
 
 
 def _record_checksum(name: str, path: Path) -> None:
-    """For a file just written from checked content. Another process may already have trimmed it from the cache."""
+    """Spare a file that was just written from checked content its hashing. The cache may have dropped it already."""
     with suppress(FileNotFoundError):
         _checksums[path] = _state(path), name.partition(".")[0]
 

@@ -4,14 +4,15 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from fscil.errors import Outage
 from fscil.records import Record
 from fscil.store.blobs import COLLECTOR_TIMEOUT
-from fscil.store.log import Log
 from fscil.store.objects import Store
+from fscil.store.references import References
+
+ABANDONED_AFTER_HOURS = 168
 
 
 class Collection(Record):
@@ -20,36 +21,31 @@ class Collection(Record):
     kept: int
 
 
-def collect(store: Store, abandoned_after_hours: float, dry_run: bool = False) -> Collection:
-    """Remove unreferenced blobs, and what killed writers left longer ago than `abandoned_after_hours`."""
+def collect(store: Store, abandoned_after_hours: float = ABANDONED_AFTER_HOURS, dry_run: bool = False) -> Collection:
+    """Remove what no kept version needs, and what killed writers left longer ago than `abandoned_after_hours`."""
     deadline = time.time() - abandoned_after_hours * 3600
-    needed: set[str] = set()
-    read: set[tuple[str, int]] = set()
-
-    def read_commits(beat: Callable[[], None]) -> None:
-        for stream in store.names("streams"):
-            log = Log(store, stream)
-            for version in log.versions():
-                if (stream, version) not in read:
-                    needed.update(log.read(version).blobs())
-                    read.add((stream, version))
-                    beat()
-
-    read_commits(lambda: None)  # the bulk, before writers are made to wait
+    references = References(store)
+    references.read_streams()  # the bulk, before writers are made to wait
     with _announced(store) as beat:
-        doomed = {}
+        doomed, pinned = {}, set()
         # Pins before commits: a writer drops its pins only after it has committed.
         for folder in ("pins", "checkpoints"):
             for name, info in _files(store, folder).items():
                 if (info["LastModified"].timestamp() if "LastModified" in info else info["mtime"]) < deadline:
                     doomed[f"{folder}/{name}"] = info["size"]
                 elif folder == "pins":
-                    needed.update((store.read(f"pins/{name}") or b"").decode().split())
+                    pinned.update((store.read(f"pins/{name}") or b"").decode().split())
                 beat()
-        read_commits(beat)
+        references.read_streams(beat)
+        needed = references.needed() | pinned
         blobs = _files(store, "blobs")
         doomed |= {f"blobs/{name}": info["size"] for name, info in blobs.items() if name not in needed}
-        doomed |= _unfinished_writes(store, deadline)
+        for encoder in store.names("features"):
+            packs = needed if encoder in references.encoders else pinned
+            files = _files(store, f"features/{encoder}")
+            doomed |= {f"features/{encoder}/{pack}": info["size"] for pack, info in files.items() if pack not in packs}
+            beat()
+        doomed |= {key: stat.st_size for key, stat in store.unfinished_writes().items() if stat.st_mtime < deadline}
         for key in () if dry_run else doomed:
             beat()
             store.delete(key)
@@ -59,17 +55,6 @@ def collect(store: Store, abandoned_after_hours: float, dry_run: bool = False) -
 def _files(store: Store, folder: str) -> dict[str, Any]:
     """MinIO lists an object that is being written or deleted as a folder."""
     return {name: info for name, info in store.entries(folder).items() if info["type"] == "file"}
-
-
-def _unfinished_writes(store: Store, deadline: float) -> dict[str, int]:
-    drafts = Path(store.path("blobs")).glob(".*.tmp") if store.local else ()
-    stats = {}
-    for draft in drafts:
-        try:
-            stats[f"blobs/{draft.name}"] = draft.stat()
-        except FileNotFoundError:
-            continue
-    return {key: stat.st_size for key, stat in stats.items() if stat.st_mtime < deadline}
 
 
 @contextmanager

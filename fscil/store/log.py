@@ -2,13 +2,19 @@
 
 import json
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 
+from more_itertools import consecutive_groups
 from pydantic import ValidationError
 
 from fscil.errors import Conflict, Corrupt, FscilError, Outage
 from fscil.hashing import digest
-from fscil.records import FORMAT, Commit
+from fscil.records import FORMAT, Commit, Receipt
+from fscil.store import format1, long_fields
+from fscil.store.blobs import Blobs
 from fscil.store.objects import Store
+from fscil.store.tables import read_rows
 
 DEFAULT_STREAM = "default"
 
@@ -33,12 +39,17 @@ class Log:
     def has(self, version: int) -> bool:
         return self.store.exists(self._key(version))
 
+    def newest_hinted(self) -> int | None:
+        """The version that a writer last reported. It may lag behind the log, which alone decides."""
+        hint = self.store.read(f"{self.folder}/newest") or b""
+        return int(hint) if hint.isdigit() else None
+
     def find_head(self) -> Commit | None:
-        """Two look-ups confirm the head last seen, where a listing would grow with the log."""
-        last = self._last_seen
-        if last is None or self.has(last + 1) or not self.has(last):
-            last = self._last_seen = max(self.versions(), default=None)
-        return None if last is None else self.read(last)
+        """The newest commit. Two look-ups confirm a known or hinted one, where a listing would grow with the log."""
+        if not self._is_head(self._last_seen):
+            hinted = self.newest_hinted()
+            self._last_seen = hinted if self._is_head(hinted) else max(self.versions(), default=None)
+        return None if self._last_seen is None else self.read(self._last_seen)
 
     def head(self) -> Commit:
         if head := self.find_head():
@@ -48,11 +59,40 @@ class Log:
         raise FscilError(f"There is no stream {self.stream!r} in {self.store.url}. {remedy}.")
 
     def at(self, version: int | None) -> Commit:
-        """That version, or the head."""
+        """That version, or the head. Refuses a version whose model is gone."""
         head = self.head()
-        if version is not None and not 0 <= version <= head.version:
+        if version is None or version == head.version:
+            return head
+        if not 0 <= version < head.version:
             raise FscilError(f"The stream {self.stream!r} has no version {version}; it has 0 to {head.version}.")
-        return head if version in (None, head.version) else self.read(version or 0)
+        if version in (pruned := self.pruned()):
+            kept = (other for other in range(head.version + 1) if other not in pruned)
+            nearest = sorted(sorted(kept, key=lambda other: abs(other - version))[:3])
+            raise FscilError(
+                f"Version {version} of {self.stream!r} was pruned, by `prune`, `erase` or live.keep_versions, so its "
+                f"model is gone. The nearest that remain: {', '.join(map(str, nearest))}."
+            )
+        return self.read(version)
+
+    def ledger(self, commit: Commit) -> dict[str, Receipt]:
+        """The state of every batch, as of `commit`."""
+        return {name: Receipt(*receipt) for name, *receipt in read_rows(Blobs(self.store), commit.ledger)}
+
+    def pruned(self) -> set[int]:
+        """The versions that have given up their blobs. Their commits stay."""
+        spans = (re.fullmatch(r"(\d+)-(\d+)", name) for name in self.store.names(f"{self.folder}/pruned"))
+        return {version for span in spans if span for version in range(int(span[1]), int(span[2]) + 1)}
+
+    def mark_pruned(self, versions: Iterable[int]) -> None:
+        """Record each run of pruned versions as one empty file. A file goes only once a longer one covers it."""
+        folder = f"{self.folder}/pruned"
+        before = set(self.store.names(folder))
+        runs = map(list, consecutive_groups(sorted(self.pruned() | set(versions))))
+        after = {f"{run[0]}-{run[-1]}" for run in runs}
+        for name in after - before:
+            self.store.write(f"{folder}/{name}", b"")
+        for name in before - after:
+            self.store.delete(f"{folder}/{name}")
 
     def read(self, version: int) -> Commit:
         where = f"{self.store.url}/{self._key(version)}"
@@ -68,6 +108,9 @@ class Log:
                 )
             if fields.pop("checksum") != digest(fields):
                 raise Corrupt(f"{where} does not match its checksum. Restore it from a backup.")
+            if fields["format"] == 1:
+                return format1.parse(fields)
+            long_fields.move_in(self.store, self.folder, fields)
             return Commit.model_validate(fields)
         except ValidationError as error:
             raise FscilError(f"{where} was written by fscil {fields.get('package')}. Upgrade fscil.") from error
@@ -80,10 +123,16 @@ class Log:
             if not self.store.exists(f"blobs/{blob}"):
                 raise Outage(f"The blob {blob} left the store before its commit. Run the command again.")
         fields = commit.model_dump(mode="json")
+        long_fields.move_out(self.store, self.folder, fields)
         data = json.dumps({**fields, "checksum": digest(fields)}, separators=(",", ":")).encode()
         if not self.store.create(self._key(commit.version), data):
             raise Conflict(f"Another writer committed version {commit.version} of {self.stream!r} first.")
         self._last_seen = commit.version
+        with suppress(Outage):  # only a hint
+            self.store.write(f"{self.folder}/newest", str(commit.version).encode())
+
+    def _is_head(self, version: int | None) -> bool:
+        return version is not None and not self.has(version + 1) and self.has(version)
 
     def _key(self, version: int) -> str:
         return f"{self.folder}/log/{version:08d}.json"

@@ -83,6 +83,15 @@ class Store:
         with self.guard(), suppress(FileNotFoundError):
             self.fs.rm_file(self.path(key))
 
+    def unfinished_writes(self) -> dict[str, os.stat_result]:
+        """The hidden files of blobs, features and submissions that are being written, or whose writer was killed."""
+        found = {}
+        for folder in ("blobs", "features/*", "streams/*/inbox/*") if self.local else ():
+            for path in Path(self._root).glob(f"{folder}/.{'[0-9a-f]' * 32}.tmp"):
+                with suppress(FileNotFoundError):
+                    found[path.relative_to(self._root).as_posix()] = path.stat()
+        return found
+
     def prepare(self) -> None:
         """Refuse a missing bucket, or a server on which two writers could both create one key."""
         bucket = self._root.split("/")[0]

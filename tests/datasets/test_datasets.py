@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fscil.catalogue.tables import Images
+from fscil.catalogue.packs import read_labels
 from fscil.config import load_experiment
 from fscil.config.loading import bundled
 from fscil.datasets import dataset as datasets
@@ -117,10 +117,11 @@ def test_a_published_layout_runs_with_its_order_test_set_and_shots(store, tmp_pa
     result = fscil("run", config, "--data", data / "set.tgz" if packed else data, "--local", *sets(changes))
     head = log_of(store, result["stream"]).head()
     assert head.model.classes == tuple(NAMES) and result["split"]["standard"] == bool(shots)
-    opened = functools.partial(Images, Blobs(log_of(store).store), imagery=head.model.imagery)
+    packs = (read_labels(Blobs(log_of(store).store), pack) for pack in head.packs)
+    train, test = ({id_ for id_, _ in rows} for rows in packs)
     save = (lambda c, n: encoded(pixels(c, n), "BMP")) if config == "sdc-cifar100" else jpeg
-    assert set(opened(head.batch.test).ids) == {content_id(save(c, n)) for c in NAMES[2:] for n in (6, 7)}
-    assert not shots or set(opened(head.batch.train).ids) == {content_id(save(c, n)) for c in NAMES[2:] for n in (0, 1)}
+    assert test == {content_id(save(c, n)) for c in NAMES[2:] for n in (6, 7)}
+    assert not shots or train == {content_id(save(c, n)) for c in NAMES[2:] for n in (0, 1)}
 
 
 def test_a_pickle_cannot_run_code(store, tmp_path):

@@ -24,7 +24,7 @@ def test_an_interrupted_run_goes_on_from_its_last_commit(run, store, tmp_path, m
     names, real = [], runner.run_here
 
     def interrupted_once(job):
-        names.append(job.batch.name)
+        names.append(job.draft.batch)
         if len(names) == 3:
             raise KeyboardInterrupt
         return real(job)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fscil.heads.confidence import Confidence
 from fscil.heads.discriminant import ridge_weights
-from fscil.heads.folds import folds, whitened_cosines
+from fscil.heads.folds import folds, held_out, whitened_cosines
 from fscil.heads.memory import KEPT, MomentMemory, PrototypeMemory
 
 
@@ -16,12 +16,8 @@ def draw(sizes, seed=0, width=6):
     return 2 * torch.randn(len(sizes), width)[labels] + torch.randn(len(labels), width), labels
 
 
-def remembered(features, labels, parts=1):
-    memory = MomentMemory(features.shape[1])
-    memory.grow(int(labels.max()) + 1)
-    for chunk in zip(features.chunk(parts), labels.chunk(parts), strict=True):
-        memory.add(*chunk)
-    return memory
+def remembered(features, labels):
+    return MomentMemory.of(features, labels, torch.ones_like(labels, dtype=torch.bool))
 
 
 def refit(features, labels, penalty=1e-3):
@@ -45,22 +41,21 @@ def test_prototypes_are_class_means_however_the_images_arrive():  # SDC Eq. 5
 def test_ridge_from_the_memory_equals_a_refit(sizes, seed):
     features, labels = draw([*sizes, 9], seed)
     torch.testing.assert_close(
-        ridge_weights(remembered(features, labels).moments(), 1e-3), refit(features, labels), atol=1e-3, rtol=1e-3
+        ridge_weights(remembered(features, labels).moments, 1e-3), refit(features, labels), atol=1e-3, rtol=1e-3
     )
 
 
-@given(st.lists(st.integers(1, KEPT), min_size=2, max_size=6), st.integers(2, 5))
-def test_few_shot_classes_are_exact_in_any_number_of_batches(sizes, parts):
-    features, labels = draw(sizes)
-    torch.testing.assert_close(remembered(features, labels, parts).moments(), remembered(features, labels).moments())
+@given(st.lists(st.integers(1, 4 * KEPT), min_size=2, max_size=6), st.integers(0, 99))
+def test_moments_do_not_depend_on_the_order_of_the_images(sizes, seed):
+    features, labels = draw(sizes, seed)
+    backwards = remembered(features.flip(0), labels.flip(0))
+    torch.testing.assert_close(backwards.moments, remembered(features, labels).moments)
 
 
-def test_more_images_of_large_classes_stay_close_to_a_refit():
-    features, labels = draw([200, 120, 60, 30, 5])
-    moments = remembered(features, labels, parts=4).moments()
-    torch.testing.assert_close(moments.means, remembered(features, labels).moments().means)
-    exact = refit(features, labels)
-    assert (ridge_weights(moments, 1e-3) - exact).norm() < 0.05 * exact.norm()
+def test_calibration_on_many_classes_holds_out_images_of_each():
+    memory = remembered(*draw([KEPT] * 201))
+    held = torch.cat([memory.owners[fold] for fold in held_out(memory)])
+    assert len(held) <= 2000 and len(held.unique()) == 201
 
 
 def test_a_fold_knows_nothing_of_its_probes():

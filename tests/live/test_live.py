@@ -65,7 +65,7 @@ def test_a_mark_that_comes_before_its_images_does_not_cut_the_batch(live, monkey
     drop(live, "one", files(["cyan"], 2), done=False)
     uploads = [files(["cyan"], 3, start=2)]
     monkeypatch.setattr(inbox.time, "sleep", lambda _: uploads and drop(live, "one", uploads.pop(), done=False))
-    assert batches(learn()) == ["base", "one"] and log_of(live).head().batch.images == 5
+    assert batches(learn()) == ["base", "one"] and fscil("class", "list")[-1]["images"] == 5
 
 
 def test_late_files_are_learned_even_in_an_old_batch(live, monkeypatch):
@@ -75,14 +75,14 @@ def test_late_files_are_learned_even_in_an_old_batch(live, monkeypatch):
     learn()
     drop(live, "one", files(["cyan"], 2, start=5))
     assert fscil("status", "--thorough")["pending"] == ["one"]
-    assert batches(learn())[1:] == ["one", "two", "one"] and log_of(live).head().batch.images == 2
+    assert batches(learn())[1:] == ["one", "two", "one"] and fscil("class", "list")[3]["images"] == 7
 
 
 def test_an_image_sent_twice_counts_once_and_files_stay_untouched(live):
     def listing():
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in live.glob("streams/*/inbox/**/*.png")}
 
-    drop(live, "again", files(BASE, 20) | files({"cyan": "red"}, 1))
+    drop(live, "again", files(BASE, 20))
     os.utime(live / "streams/default/inbox/base/red/0.png", (0, 0))
     drop(live, "base", {})
     before = listing()

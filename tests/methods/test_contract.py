@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from fscil.config import override
 from fscil.engine.device import Device
@@ -16,31 +15,38 @@ from tests.support.images import files, write
 from tests.support.streams import benchmarked, log_of
 
 
-def test_reloading_after_each_session_changes_nothing(config, colours, tmp_path, monkeypatch):
-    config = config.for_base()  # the model that stays in memory keeps the settings it was built with
-    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "first"))  # features from other batches differ in the last bit
-    reloaded = benchmarked(config, colours, tmp_path / "reloaded")
-    assert reloaded[-1].metrics.accuracy > 70
-
-    kept, save = [], state.save
-    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(state, "save", lambda method, *rest: kept.append(method) or save(method, *rest))
-    monkeypatch.setattr(state, "restore", lambda *_: kept[-1])
-    uninterrupted = benchmarked(config, colours, tmp_path / "uninterrupted")
-    assert [commit.model for commit in uninterrupted] == [commit.model for commit in reloaded]
+def restored(commit, folder):
+    return state.restore(commit.config, commit.model, Blobs(Store(str(folder))), Device.detect(commit.config.engine))
 
 
-def test_frozen_parts_stay_bit_identical_and_the_rest_learns(config, colours, tmp_path):
-    base, second, last = (commit.model.parts for commit in benchmarked(config, colours, tmp_path))
-    blobs, name = Blobs(Store(str(tmp_path))), config.method.name
-    frozen = {"backbone", "companion", *(["adapter"] if name == "dem_sdc" else [])} & base.keys()
-    assert all(base[part] == last[part] for part in frozen)
-    for part in {"dem_sdc": ["top"], "dem_vit": ["adapter"]}.get(name, []):
-        assert second[part] != last[part]  # no expert is added in that session, so this is training
+def test_a_stored_model_has_the_state_that_its_session_ended_with(config, colours, tmp_path, monkeypatch):
+    ended, save = [], state.save
+    monkeypatch.setattr(state, "save", lambda method, *rest: ended.append(method) or save(method, *rest))
+    commits = benchmarked(config, colours, tmp_path)
+    assert commits[-1].metrics.accuracy > 70
+    for method, commit in zip(ended, commits, strict=True):
+        torch.testing.assert_close(restored(commit, tmp_path).state_dict(), method.state_dict(), atol=0, rtol=0)
+
+
+def test_frozen_parts_stay_bit_identical_and_the_rest_learns(config, colours, tmp_path, monkeypatch):
+    """On the live tensors: a backbone's blob keeps its name even if the weights in memory change."""
+    states, save = [], state.save
+
+    def recording(method, *rest):
+        states.append({key: value.clone() for key, value in method.state_dict().items()})
+        return save(method, *rest)
+
+    monkeypatch.setattr(state, "save", recording)
+    benchmarked(config, colours, tmp_path)
+    base, second, last = states
+    name = config.method.name
+    frozen = ("backbone.", "companion.", "head.static.", "projectors.static.", *["adapter."] * (name == "dem_sdc"))
+    assert [key for key in base if key.startswith(frozen) and not base[key].equal(last[key])] == []
+    for key in {"dem_sdc": ["top.up"], "dem_vit": ["adapter.experts.0.up"]}.get(name, []):
+        assert second[key].shape == last[key].shape and not second[key].equal(last[key])
+        assert len(last[key]) > len(base[key])
     for part in {"dem_sdc": ["projectors"], "sdc": ["head"]}.get(name, []):
-        first, final = (load_file(blobs.fetch(parts[part])) for parts in (base, last))
-        assert all(torch.equal(first[key], final[key]) for key in first if key.startswith("static."))
-        assert not torch.equal(final["static.layers.3.weight"], final["dynamic.layers.3.weight"])
+        assert not last[f"{part}.static.layers.3.weight"].equal(last[f"{part}.dynamic.layers.3.weight"])
 
 
 def test_incremental_settings_do_not_touch_the_base(config, colours, tmp_path):
@@ -59,8 +65,17 @@ def test_a_batch_may_hold_only_known_classes_or_a_description(config, colours, s
     fscil("submit", write(tmp_path / "more", files(["red"], 1, start=50) | {"red/description.txt": b"bright red"}))
     assert fscil("learn", "--local")["version"] == 4
     after = log_of(store).head().model.parts
-    assert after["memory"] != before["memory"]
+    assert after != before
     assert "text" not in after or after["text"] != before["text"]
+
+
+def test_a_batch_of_only_test_images_is_only_evaluated(config, colours, store, tmp_path):
+    before = benchmarked(config, colours, store)[-1]
+    fscil("submit", write(tmp_path / "more/test", files(["red"], 2, start=50)).parent)
+    fscil("learn", "--local")
+    after = log_of(store).head()
+    assert (after.version, after.model.parts, after.metrics.experts) == (4, before.model.parts, before.metrics.experts)
+    assert after.model.answers != before.model.answers
 
 
 @pytest.mark.parametrize("config", ["dem_sdc"], indirect=True)

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from fscil.backbones.backbone import Backbone
-from fscil.backbones.text import alignment_loss, text_prototypes
+from fscil.backbones.text import TextEncoder, alignment_loss
 from fscil.backbones.vit import Encoded
 from fscil.config import load_experiment
 from fscil.config.experiment import EngineSettings
@@ -66,8 +66,8 @@ def test_text_prototypes_are_berts_pooled_template(bert):  # Eq. 12
     tokens = transformers.AutoTokenizer.from_pretrained(bert)("a image of red", return_tensors="pt")
     expected = transformers.AutoModel.from_pretrained(bert)(**tokens).pooler_output
     settings = Semantics(model=bert, template="a image of {}")
-    torch.testing.assert_close(text_prototypes(settings, ["Red"], {}, True), expected)
-    noisy = text_prototypes(settings.model_copy(update={"noise": 0.05}), ["Red"], {}, True)
+    torch.testing.assert_close(TextEncoder(settings).prototypes(["Red"], {}, True), expected)
+    noisy = TextEncoder(settings.model_copy(update={"noise": 0.05})).prototypes(["Red"], {}, True)
     assert float((noisy - expected).std().detach()) == pytest.approx(0.05, rel=0.4)
 
 
@@ -127,5 +127,5 @@ def test_new_rows_of_sdc_do_not_swallow_the_old_classes():
     method.head.classifier.put(slice(None), projected - projected.mean(0))
     method.expand(1, 1)
     method.embed = lambda *_: features[3:]
-    method.learn(TrainingBatch(1, None, torch.tensor([3]), "abcd", 1, {}), Engine(EngineSettings()))
+    method.learn(TrainingBatch(1, None, torch.tensor([3]), "abcd", 1, {}, None, None, None), Engine(EngineSettings()))
     assert method.classify(features).argmax(1).tolist() == [0, 1, 2, 3]

@@ -6,10 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from fscil.records import base_key
 from tests.support.commands import fscil
 from tests.support.images import files, write
-from tests.support.streams import log_of
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format-1"
 ANSWERS = json.loads((FIXTURE / "answers.json").read_text())
@@ -30,8 +28,3 @@ def test_its_decisions_hold(store):
     shutil.copytree(FIXTURE / "store", store)
     status = fscil("learn", "--local")  # copying changed the inbox's file times, and no image
     assert (status["version"], status["withdrawn"], status["pending"]) == (4, ["undone"], [])
-
-
-def test_its_base_sessions_and_checkpoints_are_still_found():
-    base = log_of(FIXTURE / "store").read(1)
-    assert base_key(base.config, base.batch) == "c850711351eaab9a099ad33c9b089ef4"

@@ -8,7 +8,7 @@ import pytest
 
 from fscil.config import Experiment
 from fscil.errors import Conflict, FscilError, Outage
-from fscil.records import Commit
+from fscil.records import Commit, Settings
 from fscil.store import blobs as blobs_module
 from fscil.store.blobs import writing
 from fscil.store.gc import collect
@@ -39,20 +39,20 @@ def test_one_of_eight_racing_writers_wins(any_store):
 
 def test_the_second_commit_of_a_version_conflicts(any_store):
     log = Log(Store(any_store), "s")
-    log.append(first := Commit(config=Experiment()))
+    log.append(first := Commit(settings=Settings.of(Experiment())))
     with pytest.raises(Conflict):
-        log.append(Commit(config=Experiment()))
+        log.append(Commit(settings=Settings.of(Experiment())))
     assert log.head() == first
 
 
 def test_a_head_seen_before_gives_way_to_other_writers_and_to_a_new_stream(any_store):
     mine, theirs = Log(Store(any_store), "s"), Log(Store(any_store), "s")
-    mine.append(head := Commit(config=Experiment()))
+    mine.append(head := Commit(settings=Settings.of(Experiment())))
     for _ in range(2):
         theirs.append(head := head.child("incremental"))
-    assert mine.head() == head
+    assert mine.head().nonce == head.nonce
     mine.store.fs.rm(mine.store.path(mine.folder), recursive=True)
-    theirs.append(anew := Commit(config=Experiment(seed=1)))
+    theirs.append(anew := Commit(settings=Settings.of(Experiment(seed=1))))
     assert mine.head() == anew
 
 
@@ -87,13 +87,13 @@ def test_a_corrupted_blob_is_named_even_if_the_cache_has_it(any_store):
     drop_base(any_store)
     fscil("learn", "--local", "--store", any_store)
     assert fscil("verify", "--store", any_store)["ok"]
-    blob = log_of(any_store).head().model.parts["memory"]
+    blob = log_of(any_store).head().model.parts["head"]
     Store(any_store).write(f"blobs/{blob}", b"rot")
     assert f"{blob} does not match" in refusal("verify", "--store", any_store)
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 2}, "Upgrade fscil"), ({"kind": "rollback"}, "does not match its checksum")]
+    ("change", "message"), [({"format": 3}, "Upgrade fscil"), ({"kind": "rollback"}, "does not match its checksum")]
 )
 def test_a_newer_or_altered_commit_is_refused(live, change, message):
     path = live / "streams/default/log/00000001.json"

@@ -50,9 +50,8 @@ def finished(store):
 def model_of(store):
     """The final weights' hashes, after checking that the store is sound and has each batch once, in order."""
     assert verify(Store(store)).problems == []
-    head = log_of(store).head()
-    assert [entry.batch for entry in head.history[1:]] == ["base", *NOVEL]
-    return head.model.parts
+    assert [entry.batch for entry in fscil.open_stream(store).status().history[1:]] == ["base", *NOVEL]
+    return log_of(store).head().model.parts
 
 
 def _learn(store, environment, fault, number):

@@ -3,6 +3,8 @@
 import time
 from contextlib import ExitStack
 
+import pytest
+
 from fscil.config import override
 from fscil.experiments.benchmark import advance
 from fscil.experiments.planning import Planner
@@ -43,3 +45,30 @@ def benchmarked(config, data, folder):
         for session in range(3):
             advance(store, blobs.writer, plan, session, run_here)
     return [log_of(folder).read(version) for version in (1, 2, 3)]
+
+
+def answers(stream, probes, **options):
+    """For each image, the probability of every class by name."""
+    found = stream.predict(probes, top_k=999, **options)
+    return [{candidate.label: candidate.confidence for candidate in prediction.top} for prediction in found]
+
+
+def assert_same_answers(one, other, tolerance=0.02):
+    assert one and len(one) == len(other)
+    for first, second in zip(one, other, strict=True):
+        assert first == pytest.approx(second, abs=tolerance)
+
+
+def every_file(store):
+    """Key → content, of a folder or a bucket."""
+    opened = Store(str(store))
+    return {path.removeprefix(opened.path("")): opened.fs.cat_file(path) for path in opened.fs.find(opened.path(""))}
+
+
+def encoded_images(monkeypatch):
+    """A list that gains the number of images in each pass through an encoder."""
+    from fscil.engine.encoder import Encoder
+
+    sizes, call = [], Encoder.__call__
+    monkeypatch.setattr(Encoder, "__call__", lambda self, pixels: sizes.append(len(pixels)) or call(self, pixels))
+    return sizes

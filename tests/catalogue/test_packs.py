@@ -4,7 +4,8 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from fscil.catalogue.tables import Images, store_images
+from fscil.catalogue.images import Images
+from fscil.catalogue.packs import store_images
 from fscil.imagery import pixel_cache
 from fscil.imagery.decoding import decode
 from fscil.records import Imagery
@@ -31,9 +32,9 @@ def test_each_row_has_its_own_pixels_and_nothing_is_hashed_or_decoded_again(any_
         blob = store_images(blobs, collection, collection.samples, IMAGERY)
     monkeypatch.setattr(blobs_module, "_sha256", None)
     monkeypatch.setattr(pixel_cache, "decode", None)
-    images = Images(blobs, blob, IMAGERY)
     expected = {sample.id: decode(collection.read(sample), IMAGERY) for sample in collection.samples}
-    assert np.array_equal(images.pixels, [expected[id_] for id_ in images.ids])
+    images = Images(blobs, list(expected), [blob] * len(expected), IMAGERY)
+    assert np.array_equal(images.read(range(len(images))), list(expected.values()))
 
 
 def test_an_interruption_stops_the_decoding_and_keeps_no_part_of_it(collection, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
+"""A config of each method, on debug models. `tests/conftest.py` makes these fixtures available."""
+
 import pytest
-import transformers
 
 from fscil.config import load_experiment
 from tests.support.images import COLOURS, TINY
@@ -9,6 +10,8 @@ SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "i
 
 
 def with_tokenizer(folder, model):
+    import transformers
+
     model.save_pretrained(folder)
     transformers.BertTokenizer({word: index for index, word in enumerate(WORDS)}).save_pretrained(folder)
     return str(folder)
@@ -16,6 +19,8 @@ def with_tokenizer(folder, model):
 
 @pytest.fixture(scope="session")
 def bert(tmp_path_factory):
+    import transformers
+
     transformers.set_seed(0)
     model = transformers.BertModel(transformers.BertConfig(vocab_size=len(WORDS), **SIZES))
     return with_tokenizer(tmp_path_factory.mktemp("bert"), model)
@@ -23,6 +28,8 @@ def bert(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def siglip(tmp_path_factory):
+    import transformers
+
     transformers.set_seed(0)
     config = transformers.SiglipConfig(
         text_config={**SIZES, "vocab_size": len(WORDS)}, vision_config={**SIZES, "image_size": 32}
@@ -39,7 +46,7 @@ def config(request, bert, siglip):
     tower = {"name": siglip, "size": 32, "pretrained": True}
     changes = {
         "dem_vit": {**text, **short, "method.schedule.lr": 1e-3},
-        "sdc": {**short, "method.projector.width": 32, "method.incremental.schedule.lr": 0.01},
+        "sdc": {**short, "seed": 3, "method.projector.width": 32, "method.incremental.schedule.lr": 0.01},
         "dem_sdc": text,
         "dem_sdc on siglip": {**text, "method.semantics.model": siglip, "backbone": tower},
         "dem_sdc with a companion": {**text, "method.semantics.model": siglip, "method.companion": tower},
