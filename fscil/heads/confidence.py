@@ -18,21 +18,16 @@ class HeldOutScores(NamedTuple):
 
 
 def balanced_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy in which classes weigh alike."""
-    return balanced_losses(logits, labels).mean()
-
-
-def balanced_losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each image's term of `balanced_loss`.
+    """Cross-entropy in which classes weigh alike.
 
     Labels are smoothed by one image's worth, so that a few images that are all right do not argue for certainty.
     """
     weights = 1 / torch.bincount(labels)[labels]
     losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=1 / (len(labels) + 2))
-    return losses * weights / weights.mean()
+    return (losses * weights).sum() / weights.sum()
 
 
-def best_scale(scores: Tensor, labels: Tensor) -> float:
+def _best_scale(scores: Tensor, labels: Tensor) -> float:
     """The factor that turns `scores` into the logits with the least `balanced_loss`."""
     scores, labels = scores.cpu(), labels.cpu()
     unit = 1 / max(float(scores.std(correction=0)), 1e-12)
@@ -57,5 +52,5 @@ class Confidence(nn.Module):
     def fit(self, scores: Tensor, labels: Tensor) -> None:
         """On (n, classes) scores, ideally held-out ones. Without any, the flag never fires."""
         if len(labels):
-            self.scale.fill_(best_scale(scores, labels))
+            self.scale.fill_(_best_scale(scores, labels))
             self.threshold.copy_(scores.amax(1).quantile(KNOWN_FLAGGED))

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from fscil.config.methods import DemSdcIncremental, Schedule
 from fscil.engine import Engine
 from fscil.engine.optimise import step_count
-from fscil.heads.confidence import HeldOutScores, balanced_losses, best_scale
+from fscil.heads.confidence import HeldOutScores
 from fscil.heads.discriminant import covariance_factor, variance_floor
 from fscil.heads.folds import held_out
 from fscil.heads.memory import MomentMemory
@@ -20,8 +20,8 @@ from fscil.layers.projector import ProjectorHead
 
 _CLASSES_PER_SESSION = 5  # growth counts this many later classes as one of DEM-ViT's sessions
 _WEIGHTS = (0.1, 0.25, 0.5)
-# By how many standard errors a blend must lower the loss: for the next fold to be trained, and to be served.
-_PROMISING, _CLEAR = 1.0, 2.0
+# The evidence for a blend, in standard errors, that has the next fold trained, and that has the blend served.
+_PROMISING, _CLEAR = 1.0, 2.33
 
 
 def through_top(top: ExpertLayer, visual: Tensor) -> Tensor:
@@ -92,39 +92,31 @@ def choose_weight(head: HeldOutScores, folds: Iterable[Tensor], fixed: float | N
     """The projectors' share of the score, and the held-out scores of that blend.
 
     `folds` yields the projectors' scores of the same images as `head`, at the cost of a training each. Unless the share
-    is `fixed`, it is 0 as soon as the folds so far show no promise, and above 0 only if the blend gets more images
-    right and has a clearly lower loss.
+    is `fixed`, it is 0 as soon as the folds so far show no promise, and above 0 only if a blend is clearly better.
     """
     projected = head.scores[:0]
     for fold in folds:
         projected = torch.cat([projected, fold])
-        so_far = HeldOutScores(head.scores[: len(projected)], head.labels[: len(projected)])
-        if fixed is None and not _helpful_weights(so_far, projected, _PROMISING, more_right=0):
+        if fixed is None and _best_blend(head, projected)[0] < _PROMISING:
             return 0.0, head
-    weight = next(iter(_helpful_weights(head, projected, _CLEAR, more_right=1)), 0.0) if fixed is None else fixed
+    evidence, best = _best_blend(head, projected)
+    weight = (best if evidence >= _CLEAR else 0.0) if fixed is None else fixed
     return weight, HeldOutScores(head.scores.lerp(projected, weight), head.labels)
 
 
-def _helpful_weights(head: HeldOutScores, projected: Tensor, standard_errors: float, more_right: int) -> list[float]:
-    """The weights, best first, that lower the loss by that margin and get at least `more_right` more images right."""
-    labels = head.labels
-    if len(labels) < 2:
-        return []
+def _best_blend(head: HeldOutScores, projected: Tensor) -> tuple[float, float]:
+    """The strongest evidence for any weight, and that weight, on the images that `projected` has scored so far.
 
-    def losses(scores: Tensor) -> Tensor:
-        return balanced_losses(best_scale(scores, labels) * scores, labels)
+    The evidence is McNemar's statistic: the answers that the blend mends less those that it spoils, in standard errors.
+    """
+    scores, labels = head.scores[: len(projected)], head.labels[: len(projected)]
 
-    def right(scores: Tensor) -> int:
-        return int((scores.argmax(1) == labels).sum())
+    def evidence(weight: float) -> float:
+        change = (scores.lerp(projected, weight).argmax(1) == labels).int() - (scores.argmax(1) == labels).int()
+        return float(change.sum() / change.abs().sum().clamp(min=1).sqrt())
 
-    head_losses, gains = losses(head.scores), {}
-    for weight in _WEIGHTS:
-        blend = head.scores.lerp(projected, weight)
-        gain = head_losses - losses(blend)
-        is_clear = gain.mean() > standard_errors * gain.std() / len(gain) ** 0.5
-        if is_clear and right(blend) >= right(head.scores) + more_right:
-            gains[weight] = float(gain.mean())
-    return sorted(gains, key=gains.__getitem__, reverse=True)
+    best = max(_WEIGHTS, key=evidence)
+    return evidence(best), best
 
 
 def _share_of(schedule: Schedule, stages: int) -> Schedule:

@@ -86,12 +86,12 @@ def learn_changes(job: Job, catalogue: Catalogue, blobs: Blobs) -> Learned:
         batch = maker.batch(session if replays else 1, stage, numbers)
         engine.seed = derive_seed(config.seed_for("init"), batch.session)
         torch.manual_seed(engine.seed)
-        if session == 0:
-            _calibrate(method, method.refit(batch, engine), batch, engine)
-        else:
+        if session:
             method.expand(session, batch.new_classes)
             if held_out := method.learn(batch, engine):
                 method.confidence.fit(*held_out)
+        elif method.derived_parts or not _is_as_trained(batch, catalogue):
+            _calibrate(method, method.refit(batch, engine), batch, engine)
         trainable = _trainable_parameters(method)
     stored, text_encoder = start.learned().parts if done == len(stages) else None, text.identity if text else None
     return Learned(method, engine, numbers, parent.base, parent.text_width, text_encoder, trainable, stored)
@@ -121,6 +121,12 @@ def _starting_point(job: Job, blobs: Blobs, stages: list[Stage], replays: bool) 
             if learned == stages[: len(learned)]:
                 return earlier, len(learned)
     return job.parent, 0
+
+
+def _is_as_trained(batch: TrainingBatch, catalogue: Catalogue) -> bool:
+    """Whether the batch has just the images and labels on which the base session trained."""
+    trained = {id_ for id_, image in catalogue.base.items() if image.trained}
+    return trained == set(batch.images.ids) and batch.labels.equal(batch.base_rows)
 
 
 def _calibrate(method: Method, held_out: HeldOutScores | None, batch: TrainingBatch, engine: Engine) -> None:

@@ -68,3 +68,17 @@ def test_a_search_sees_the_test_set_only_with_its_winner(sweep):
     best = max(result["trials"][:3], key=lambda trial: trial["average_accuracy"])
     assert result["trials"][3]["variant"] == result["best"] == best["variant"]
     assert fscil(*command) == result | {"base_sessions_trained": 0}
+
+
+def test_a_variant_that_cannot_read_the_images_fails_alone(sweep):
+    variants = {"wrong": {"imagery.bands": [7]}, "fine": None, "wrong again": {"imagery.bands": [7], "seed": 0}}
+    _, output = invoke(*sweep(variants=variants), "--json")
+    assert [trial["error"] is None for trial in json.loads(output)["trials"]] == [False, True, False]
+
+
+def test_the_next_trial_trains_a_base_whose_worker_was_lost(sweep, monkeypatch):
+    real, losses = sweep_module.run_trial, ["Its worker was lost."]
+    monkeypatch.setattr(sweep_module, "run_trial", lambda *trial: losses.pop() if losses else real(*trial))
+    result = json.loads(invoke(*sweep(grid={"method.incremental.alpha": [0.1, 0.5, 0.9]}), "--json")[1])
+    assert [trial["error"] for trial in result["trials"]] == ["Its worker was lost.", None, None]
+    assert result["base_sessions_trained"] == 1

@@ -17,7 +17,7 @@ from tests.sources.test_sources import zipped
 from tests.store.test_formats import FIXTURE
 from tests.support.commands import fscil, invoke, refusal
 from tests.support.images import COLOURS, TINY, files, pixels, write
-from tests.support.streams import BASE, answers, assert_same_answers, drop, encoded_images, every_file, log_of
+from tests.support.streams import BASE, answers, assert_same_answers, drop, dying_at, encoded_images, every_file, log_of
 
 SECRET = files(["cyan"], 1, start=77)["cyan/77.png"]
 
@@ -129,20 +129,11 @@ def test_what_a_held_batch_or_a_killed_writer_left_goes_too(live, secret, tmp_pa
     assert any("--abandoned-after 0" in place for place in done["not_reached"])
 
 
-@pytest.mark.parametrize("step", range(1, 40, 3))
+@pytest.mark.parametrize("step", range(0, 22, 2))
 def test_an_erase_that_is_cut_short_is_finished_by_the_next(live, secret, step, monkeypatch):
     fscil("submit", secret.parents[1])
     learn()
-    calls = iter(range(1, 999))
-    with monkeypatch.context() as patch:
-        for name in ("write", "upload", "create", "delete"):
-
-            def dying(*arguments, real=getattr(Store, name)):  # noqa: B008
-                if next(calls) >= step:
-                    raise KeyboardInterrupt
-                return real(*arguments)
-
-            patch.setattr(Store, name, dying)
+    with dying_at(step, monkeypatch):
         invoke("erase", secret, "--local", "--yes")
     assert fscil("verify")["ok"] and fscil("predict", secret.with_name("0.png"))[0]["label"] == "cyan"
     assert erase(secret)["version"] == 3

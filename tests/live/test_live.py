@@ -1,17 +1,19 @@
 import os
 import shutil
 import time
+from functools import partial
 
 import pytest
 
 import fscil as api
 from fscil.errors import Outage
 from fscil.live import inbox
+from fscil.live.learning import learn_batch, learn_pending
 from fscil.session import runner
 from tests.sources.test_sources import under, zipped
 from tests.support.commands import fscil, invoke, refusal
 from tests.support.images import TINY, files, write
-from tests.support.streams import BASE, batches, drop, drop_base, log_of
+from tests.support.streams import BASE, answers, assert_same_answers, batches, drop, drop_base, encoded_images, log_of
 
 # New labels on the images of known classes, and more of them than those classes have.
 POISON = files({"x": "red", "y": "green", "z": "blue"}, 9, start=100)
@@ -176,3 +178,42 @@ def test_the_python_api(tmp_path):
     with pytest.raises(api.BadInput, match="gate"):
         stream.learn(write(tmp_path / "poison", POISON))
     assert stream.rollback(1) == stream.status().version == next(stream.predict(probes)).version
+
+
+def test_a_batch_that_keeps_failing_is_set_aside_and_one_that_fails_once_is_not(live, monkeypatch):
+    real, failures = runner.run_here, {"cursed": 99, "unlucky": 1}
+
+    def failing(job):
+        failures[job.draft.batch] -= 1
+        if failures[job.draft.batch] >= 0:
+            raise ZeroDivisionError("unforeseen")
+        return real(job)
+
+    drop(live, "cursed", files(["cyan"]))
+    drop(live, "unlucky", files(["white"]))
+    monkeypatch.setattr(runner, "run_here", failing)
+    status = learn()
+    assert batches(status) == ["base", "unlucky"] and "ZeroDivisionError: unforeseen" in status["rejected"][0]["reason"]
+    assert learn()["outcomes"] == []
+
+
+def test_learning_trims_the_cache_whoever_asks(live, tmp_path, monkeypatch):
+    old = write(tmp_path / "cache", {"pixels/old.rgb": bytes(999)}) / "pixels/old.rgb"
+    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("FSCIL_CACHE_GB", "1e-7")
+    drop(live, "one", files(["cyan"]))
+    learn_pending(log_of(live), partial(learn_batch, log_of(live), runner=runner.run_here))  # as the flow does
+    assert not old.exists()
+
+
+def test_stored_features_are_rebuilt_if_they_are_damaged_or_gone(live, tmp_path, monkeypatch):
+    intact = api.open_stream(shutil.copytree(live, tmp_path / "intact"))
+    (features,) = live.glob("features/*/*")
+    data = features.read_bytes()
+    features.write_bytes(data[: len(data) // 2] + bytes(64) + data[len(data) // 2 + 64 :])
+    monkeypatch.setenv("FSCIL_CACHE", str(tmp_path / "empty"))
+    encoded, probes = encoded_images(monkeypatch), write(tmp_path / "probes", files(BASE, 1, start=99))
+    for stream in (api.open_stream(live), intact):
+        stream.merge_classes("red", "green")
+    assert sum(encoded) == 60 and len(features.read_bytes()) == len(data)
+    assert_same_answers(answers(api.open_stream(live), probes), answers(intact, probes), tolerance=1e-3)

@@ -131,3 +131,21 @@ def test_a_dead_writers_pins_expire(tmp_path):
     store = Store(str(tmp_path))
     put(blobs_module.Blobs(store, "dead"), b"data")
     assert (collect(store, 1).removed, collect(store, 0).removed) == (0, 2)
+
+
+def test_a_stream_with_an_unknown_method_stops_nothing_but_its_own_use(live):
+    head = log_of(live).head()
+    settings = head.settings.replace(recipe=head.settings.recipe | {"method": {"name": "someone_elses"}})
+    log_of(live, "foreign").append(head.replace(version=0, settings=settings))
+    fscil("prune", "--keep", 1, "--yes")
+    assert fscil("gc")["removed"] == 0 and fscil("verify")["ok"]
+    assert fscil("status", "--stream", "foreign")["classes"] == ["blue", "green", "red"]
+    assert "someone_elses" in refusal("predict", live, "--stream", "foreign")
+
+
+@pytest.mark.parametrize("lost", ["log/00000001.json", "log/00000002.json", "log"])
+def test_nothing_is_deleted_while_a_log_has_lost_a_commit(live, lost):
+    fscil("class", "remove", "red", "--local")
+    (live / "streams/default" / lost).rename(live / "elsewhere")
+    blobs = set(live.glob("blobs/*"))
+    assert refusal("gc") and set(live.glob("blobs/*")) == blobs

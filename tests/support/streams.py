@@ -1,7 +1,8 @@
 """Live streams of generated images."""
 
+import itertools
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -72,3 +73,22 @@ def encoded_images(monkeypatch):
     sizes, call = [], Encoder.__call__
     monkeypatch.setattr(Encoder, "__call__", lambda self, pixels: sizes.append(len(pixels)) or call(self, pixels))
     return sizes
+
+
+@contextmanager
+def dying_at(step, monkeypatch):
+    """From that change to a store on, counted from 0, every change is interrupted, clean-ups too."""
+    calls = itertools.count()
+
+    def dying(real):
+        def change(*arguments):
+            if next(calls) >= step:
+                raise KeyboardInterrupt
+            return real(*arguments)
+
+        return change
+
+    with monkeypatch.context() as patch:
+        for name in ("write", "upload", "create", "delete"):
+            patch.setattr(Store, name, dying(getattr(Store, name)))
+        yield
