@@ -12,12 +12,13 @@ from pathlib import Path
 from benchmarks.harness import Bench, Unavailable
 from fscil import switches
 
-# Those of `engine`, `runs` and `reading` need neither Ray nor Prefect.
+# Those of `engine`, `runs`, `reading` and `edits` need neither Ray nor Prefect.
 ROWS = {
     "engine": ("throughput", "warm_session"),
     "runs": ("frozen", "dem_vit", "papers", "precision", "scaling", "streaming", "startup"),
     "reading": ("reading",),
     "streams": ("many_versions", "many_classes"),
+    "edits": ("edits", "mistakes", "version_size"),
     "interfaces": ("orchestration", "sweep", "promotion", "commands", "serving"),
     "faults": ("faults",),
 }

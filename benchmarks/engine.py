@@ -10,13 +10,15 @@ import fscil
 from benchmarks.baselines import Learner, Spec
 from benchmarks.harness import Bench, seconds
 from fscil.backbones.backbone import Backbone
-from fscil.catalogue.tables import Images
+from fscil.catalogue.images import Images
+from fscil.catalogue.packs import read_labels
 from fscil.config import load_experiment
 from fscil.config.methods import Schedule
 from fscil.engine import Engine
 from fscil.engine.optimise import trainable
+from fscil.engine.training import TrainingSpec
 from fscil.experiments.planning import Planner
-from fscil.methods import METHODS, TrainingBatch
+from fscil.methods import METHODS
 from fscil.methods.base import Objective
 from fscil.store.blobs import writing
 from fscil.store.objects import Store
@@ -53,24 +55,23 @@ def throughput(bench: Bench) -> dict[str, Any]:
     config = load_experiment("dem-vit-ucm", changes | {"protocol.base_classes": 8, "protocol.ways": 1})
     with writing(Store(str(bench.folder / "store"))) as blobs, ExitStack() as stack:
         batch = Planner(blobs, str(data), stack).plan(config, "").batches[0]
-        images = Images(blobs, str(batch.train), batch.imagery)
-    count, labels = len(images), torch.tensor(images.targets({name: n for n, name in enumerate(batch.classes)}))
+        ids, names = zip(*read_labels(blobs, str(batch.train)), strict=True)
+    count, labels = len(ids), torch.tensor([batch.classes.index(name) for name in names])
+    images = Images(blobs, ids, [str(batch.train)] * count, batch.imagery)
     engine, backbone = Engine(config.engine), Backbone.create(config.backbone)
     backbone.freeze(engine.device.bf16)
     method: Any = METHODS["dem_vit"](config, [backbone], 768).to(engine.device.where)
     method.expand(0, 8)
     method.head.put(slice(None), torch.randn(method.head.rows.shape))
     schedule = Schedule(epochs=1, batch_size=SPEC.batch_size)
-    spec = TrainingBatch(0, images, labels, batch.classes, 8, {}).training_spec(
-        SPEC.size, schedule, method.settings.augmentation
-    )
+    spec = TrainingSpec(images, labels, torch.arange(count), 8, SPEC.size, schedule, method.settings.augmentation)
     objective, (encoder,) = Objective(method, method.loss), method.encoders()
     training, inference, peak = {}, {}, {}
     for name, compiles in (("fscil", False), ("fscil_compiled", True))[: 1 if bench.options.no_stock else 2]:
         own = Engine(config.engine.model_copy(update={"compile": compiles}))
         training[name] = _rate(lambda own=own: own.train(objective, spec), count)
         peak[name] = torch.cuda.max_memory_allocated() / 1e9 if GPU else None
-        inference[name] = _rate(lambda own=own: own.encode(encoder, images.pixels, torch.arange(count)), count)
+        inference[name] = _rate(lambda own=own: own.encode(encoder, images, torch.arange(count)), count)
 
     rows = [(path, label) for label, folder in enumerate(sorted(data.iterdir())[:8]) for path in folder.iterdir()][
         :count

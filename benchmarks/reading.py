@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.harness import Bench, seconds
 from fscil import switches
-from fscil.catalogue.tables import store_images
+from fscil.catalogue.packs import store_images
 from fscil.records import Imagery
 from fscil.sources.collection import Collection
 from fscil.sources.source import Source

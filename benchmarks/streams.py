@@ -2,99 +2,136 @@
 
 import shutil
 import statistics
+import uuid
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
-
-import torch
 
 import fscil
 from benchmarks.harness import Bench, python, seconds
 from fscil import switches
-from fscil.config import load_experiment
-from fscil.engine import Engine
-from fscil.live.inbox import survey
-from fscil.session import state
+from fscil.catalogue.entries import Row, batch_entry
+from fscil.catalogue.packs import write_table
+from fscil.hashing import blob_name
+from fscil.live.committing import publish
+from fscil.live.inbox import inbox_key, list_arrivals
+from fscil.sources.collection import Collection
+from fscil.sources.source import Source
 from fscil.store.blobs import writing
-from fscil.store.objects import Store
-from tests.support.images import TINY, files
+from fscil.store.log import Log
+from tests.support.images import TINY, files, write
 from tests.support.services import Minio
-from tests.support.streams import drop, drop_base, log_of
+from tests.support.streams import log_of
+
+VERSIONS = (10, 10_000)
+REPEATS = 5
 
 
 def many_versions(bench: Bench) -> dict[str, Any]:
-    """At 1,000 versions against 10. The versions between are real commits of one-image batches, with no new model."""
-    found = {"folder": _versions(str(bench.folder / "store"))}
+    """`quick` at 10,000 versions against 10, each with a batch in the inbox, a pack and a row in the catalogue."""
+    found = {"folder": _versions(bench, str(bench.folder / "store"), "folder")}
     if shutil.which("minio"):
         server = Minio(bench.folder)
         with switches.environment(server.environment), ExitStack() as stack:
             stack.callback(server.stop)
-            found["minio"] = _versions(server.bucket())
+            found["minio"] = _versions(bench, server.bucket(), "minio")
     return found
 
 
-def _versions(store: str) -> dict[str, Any]:
-    stream, log = fscil.create_stream(TINY, store), log_of(store)
-    drop_base(store)
-    stream.learn()
-    readings, fresh = [], iter(range(100, 200))
-    for versions in (10, 1000):
-        head = log.head()
-        for version in range(head.version, versions):
-            log.store.write(f"streams/default/inbox/b{version}/red/0.png", files(["red"], 1)["red/0.png"])
-        waiting = survey(log, head.model_copy(update={"config": load_experiment(TINY, {"live.quiet_seconds": 0})}))
-        for arrival in waiting.ready:
-            batch = log.read(1).batch.model_copy(update={"name": arrival.name, "fingerprint": arrival.fingerprint})
-            parent, head = head, head.child("incremental", batch, model=head.model, metrics=head.metrics)
-            log.append(head, parent)
-
-        def session(learn: Any) -> float:
-            number = next(fresh)
-            drop(store, f"new{number}", files(["red"], 1, start=number))
-            return seconds(learn)
-
-        def warm_until_promoted() -> float:
-            number = next(fresh)
-            drop(store, f"new{number}", files(["red"], 1, start=number))
-            started = datetime.now(UTC)
-            (outcome,) = stream.learn()
-            return (log.read(outcome.version).created - started).total_seconds()
-
-        readings.append(
-            {
-                "status": seconds(lambda: python("-m", "fscil", "status", "--store", store), 3),
-                "learn_command": session(lambda: python("-m", "fscil", "learn", "--local", "--store", store)),
-                "warm_session": statistics.median(warm_until_promoted() for _ in range(3)),
-            }
+def _versions(bench: Bench, store: str, place: str) -> dict[str, Any]:
+    """The two streams share a base and are timed in turn, so that a change in the machine's speed affects both."""
+    streams, logs = [], []
+    for versions in VERSIONS:
+        name = f"at-{versions}"
+        streams.append(
+            fscil.create_stream("quick", store, name, {"method.schedule.max_steps": 2, "live.max_loss": 100})
         )
+        streams[-1].learn(bench.images(3, 100))
+        logs.append(log_of(store, name))
+        _fill(bench, logs[-1], versions)
+    fresh = iter(sorted(bench.images(10, 100, 3).glob("*/*")))
+
+    def submit(stream: fscil.Stream) -> None:
+        """25 images that no cache has seen."""
+        folder = bench.folder / place / uuid.uuid4().hex
+        write(folder, {f"class {n % 5}/{n}.jpg": next(fresh).read_bytes() + place.encode() for n in range(25)})
+        stream.submit(folder)
+
+    def status(stream: fscil.Stream, log: Log) -> float:
+        return seconds(lambda: python("-m", "fscil", "status", "--store", store, "--stream", log.stream))
+
+    def session(stream: fscil.Stream, log: Log) -> float:
+        submit(stream)
+        started = datetime.now(UTC)
+        (outcome,) = stream.learn()
+        return (log.read(outcome.version).created - started).total_seconds()
+
+    def learn_command(stream: fscil.Stream, log: Log) -> float:
+        submit(stream)
+        return seconds(lambda: python("-m", "fscil", "learn", "--local", "--store", store, "--stream", log.stream))
+
+    def compared(measure: Callable[[fscil.Stream, Log], float]) -> dict[str, Any]:
+        rounds = [list(map(measure, streams, logs)) for _ in range(REPEATS + 1)][1:]
+        short, long = map(statistics.median, zip(*rounds, strict=True))
+        return {"seconds": [short, long], "ratio": long / short}
+
+    commits = logs[-1].store.entries(f"{logs[-1].folder}/log").values()
     return {
-        name: {"seconds": [at[name] for at in readings], "ratio": readings[1][name] / readings[0][name]}
-        for name in readings[0]
+        "largest_commit_kilobytes": max(info["size"] for info in commits) / 1000,
+        "status": compared(status),
+        "warm_session_until_served": compared(session),
+        "learn_command": compared(learn_command),
     }
 
 
+def _fill(bench: Bench, log: Log, versions: int) -> None:
+    """Commit one-image batches of the first class as the learner would, but without a session for each."""
+    head, store = log.head(), log.store
+    folder = write(bench.folder / f"filler-{versions}", files(["red"], versions - head.version))
+    with ExitStack() as stack:
+        source = Source(str(folder), stack)
+        collection, packs = Collection(source, source.labelled(), stack), {}
+        for sample in collection.samples:
+            write_table(collection, [sample], pack := bench.folder / "pack")
+            packs[sample.id] = pack.read_bytes()
+            uploads = {f"{head.model.classes[0]}/image.png": collection.read(sample), "_SUCCESS": b""}
+            for path, data in uploads.items():
+                store.write(f"{inbox_key(log)}/{sample.id}/{path}", data)
+    for arrival in list_arrivals(log, log.ledger(head)):
+        with writing(store) as blobs:
+            pack = blob_name(packs[arrival.name], ".parquet")
+            store.write(f"blobs/{pack}", packs[arrival.name])
+            entry = batch_entry(head.version + 1, arrival.name, [Row(arrival.name, 1, "train", pack, "image.png")], {})
+            ledger = head.ledger.extended((arrival.name, arrival.fingerprint, None))
+            draft = head.child(
+                "incremental", batch=arrival.name, catalogue=head.catalogue.extended(entry), ledger=ledger
+            )
+            head = publish(log, blobs, draft, head)
+
+
 def many_classes(bench: Bench) -> dict[str, Any]:
-    """500 two-class sessions of `dem_sdc` on generated features, with its state stored after each."""
-    config = load_experiment(TINY, {"method.incremental.schedule.epochs": 30, "method.experts.enabled": False})
-    engine, store = Engine(config.engine), Store(str(bench.folder / "store"))
-    method: Any = state.create(config, engine.device)[0]
-    width, readings, stored = sum(method.encoders()[0].widths), [], set()
-    for session in range(500):
-        features = (torch.randn(2, width).repeat_interleave(5, 0) + torch.randn(10, width)).to(engine.device.where)
-        labels = torch.arange(2 * session, 2 * session + 2, device=features.device).repeat_interleave(5)
+    """Two-class five-shot sessions of `dem_sdc` on a debug model, as the stream grows to 1,000 classes."""
+    store = bench.folder / "store"
+    stream = fscil.create_stream(
+        TINY, store, overrides={"method.incremental.schedule.epochs": 30, "live.max_loss": 100}
+    )
+    found, known = {}, 0
 
-        def learn(session: int = session, features: Any = features, labels: Any = labels) -> set[str]:
-            method.expand(session + 1, 2)
-            method.remember(features, labels, slice(2 * session, None), engine)
-            with writing(store) as blobs:
-                return set(state.save(method, blobs, engine.device).values())
+    def learn(count: int) -> tuple[float, int]:
+        nonlocal known
+        stream.submit(write(bench.folder / str(known), files([f"class {n}" for n in range(known, known + count)])))
+        known += count
+        before = _model_bytes(store)
+        return seconds(stream.learn), _model_bytes(store) - before
 
-        saved: set[str] = set()
-        took = seconds(lambda saved=saved, learn=learn: saved.update(learn()))
-        readings.append((took, sum(store.fs.size(store.path(f"blobs/{blob}")) for blob in saved - stored)))
-        stored |= saved
-    found: dict[str, Any] = {"experts": method.top.count}
     for classes in (100, 250, 500, 1000):
-        times, sizes = zip(*readings[classes // 2 - 9 : classes // 2], strict=True)
+        learn(classes - known - 2 * REPEATS)
+        times, sizes = zip(*(learn(2) for _ in range(REPEATS)), strict=True)
         found[f"{classes}_classes"] = {"seconds": statistics.median(times), "megabytes": statistics.median(sizes) / 1e6}
     return found
+
+
+def _model_bytes(store: Path) -> int:
+    return sum(path.stat().st_size for path in store.glob("blobs/*.safetensors"))

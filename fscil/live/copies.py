@@ -16,6 +16,7 @@ from fscil.store.log import Log
 from fscil.store.objects import Store
 
 _READERS = 8
+_CONTAINERS = (".parquet", *ARCHIVES)
 
 
 class InboxCopy(NamedTuple):
@@ -51,12 +52,12 @@ class Copies:
         sizes = set(self._sizes.values())
         for stream in self._store.names("streams"):
             log = Log(self._store, stream)
-            for arrival in list_arrivals(log):
-                for file in arrival.files:
-                    if file.size in sizes or file.is_a(".parquet", *ARCHIVES):
-                        ids, is_submission = self._in_file(arrival, file)
-                        if wanted := ids & self._sizes.keys():
-                            yield InboxCopy(log, arrival, file, wanted, is_submission)
+            files = [(arrival, file) for arrival in list_arrivals(log) for file in arrival.files]
+            candidates = [pair for pair in files if pair[1].size in sizes or pair[1].is_a(*_CONTAINERS)]
+            contents = threaded(lambda pair: _images_in(*pair), candidates, _READERS)
+            for (arrival, file), (ids, is_submission) in zip(candidates, contents, strict=True):
+                if wanted := ids & self._sizes.keys():
+                    yield InboxCopy(log, arrival, file, wanted, is_submission)
 
     def _in_pack(self, name: str) -> set[str]:
         with (
@@ -67,18 +68,21 @@ class Copies:
             return self._sizes.keys() & ids_in(file)
         return set()
 
-    def _in_file(self, arrival: Arrival, file: File) -> tuple[set[str], bool]:
-        """The ids of a file's images, as far as it can be read, and whether `submit` wrote it."""
-        if re.fullmatch(r"[0-9a-f]{32}\.parquet", file.path):
-            with file.open() as opened:
-                if submitted := ids_in(opened):
-                    return set(submitted), True
-        ids = set()
-        with ExitStack() as stack, suppress(BadInput):
-            for item in Source(_url(arrival, file), stack, confined=True).unlabelled() if file.size else ():
-                with suppress(BadInput):
-                    ids.add(content_id(item.read()))
-        return ids, False
+
+def _images_in(arrival: Arrival, file: File) -> tuple[set[str], bool]:
+    """The ids of a file's images, as far as it can be read, and whether `submit` wrote it."""
+    ids = set()
+    with ExitStack() as stack, suppress(BadInput, FileNotFoundError):
+        if re.fullmatch(r"[0-9a-f]{32}\.parquet", file.path) and (
+            submitted := ids_in(stack.enter_context(file.open()))
+        ):
+            return set(submitted), True
+        if not file.is_a(*_CONTAINERS):
+            return {content_id(file.read())}, False
+        for item in Source(_url(arrival, file), stack, confined=True).unlabelled() if file.stamp != "link" else ():
+            with suppress(BadInput):
+                ids.add(content_id(item.read()))
+    return ids, False
 
 
 def _url(arrival: Arrival, file: File) -> str:

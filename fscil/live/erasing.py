@@ -57,8 +57,8 @@ class Erasure:
         self._paths, sizes = _identify(sources)
         self._copies = Copies(self._store, sizes)
         self._in_inboxes = list(self._copies.in_inboxes())
-        found = set().union(*self._copies.packs().values(), *(copy.ids for copy in self._in_inboxes))
-        self._strangers = [path for id_, path in self._paths.items() if id_ not in found | erased_ids(self._store)]
+        found = erased_ids(self._store).union(*self._copies.packs().values(), *(copy.ids for copy in self._in_inboxes))
+        self._strangers = [path for id_, path in self._paths.items() if id_ not in found]
         self.images = len(self._paths) - len(self._strangers)
         if not self.images:
             raise BadInput(

@@ -51,13 +51,21 @@ def rollback(log: Log, version: int) -> Commit:
             "rollback",
             restores=version,
             detail=f"to version {version}",
-            **{name: getattr(target, name) for name in ("settings", "catalogue", "model", "metrics")},
+            **{name: getattr(target, name) for name in ("catalogue", "model", "metrics")},
+            settings=_settings_to_restore(parent, target),
             classes=ClassTable(target.classes).reserving(ClassTable(parent.classes)).records,
             ledger=parent.ledger.extended(*_receipts_to_restore(log, parent, target)),
         )
         return Draft(commit)
 
     return commit_change(log, restore, run_here).commit
+
+
+def _settings_to_restore(head: Commit, target: Commit) -> Settings:
+    """The target's, but with the more generous retention of the two, since pruning cannot be undone."""
+    limits = [head.policy.keep_versions, target.policy.keep_versions]
+    keep = max(filter(None, limits)) if all(limits) else None
+    return target.settings.replace(policy=target.settings.policy | {"keep_versions": keep})
 
 
 def _receipts_to_restore(log: Log, head: Commit, target: Commit) -> Iterator[tuple[str, str, int | None]]:

@@ -197,3 +197,18 @@ def test_retention_prunes_without_being_asked(live):
         sizes.append(len(list(live.glob("blobs/*.safetensors"))))
     assert [entry["version"] for entry in fscil("status")["history"] if not entry["pruned"]] == [0, 6, 7]
     assert sizes[-1] <= sizes[1] and os.listdir(live / "streams/default/pruned") == ["1-5"] and fscil("verify")["ok"]
+
+
+def test_a_rollback_never_brings_back_a_stricter_retention(live):
+    fscil("set", "live.keep_versions=2")
+    for value in ("null", "null", "null"):
+        fscil("set", f"live.keep_versions={value}")
+    fscil("rollback", 2)
+    fscil("set", "live.max_loss=5")
+    assert not any(entry["pruned"] for entry in fscil("status")["history"])
+
+
+def test_looking_for_copies_follows_no_table_out_of_an_inbox(live, secret):
+    api.open_stream(live).learn(secret.parents[1])
+    drop(live, "table", {"labels.csv": f"path,label\n{secret},cyan\n".encode().ljust(len(SECRET), b"\n")})
+    assert "labels.csv" not in str(erase(secret)["not_reached"])

@@ -7,7 +7,7 @@ import pytest
 
 from fscil.backbones import hub
 from tests.support.commands import Program, fscil, wait_for
-from tests.support.images import TINY, unavailable
+from tests.support.images import TINY, files, unavailable, write
 
 pytestmark = pytest.mark.stack
 
@@ -26,6 +26,14 @@ def test_a_run_on_real_models_talks_only_to_loopback_and_leaves_no_process(store
     assert result["average_accuracy"] > 70 and [session["workers"] for session in result["sessions"]] == [2, 1, 1]
     addresses = set(re.findall(r'inet_(?:addr|pton)\((?:AF_INET6, )?"([^"]+)"', (tmp_path / "trace").read_text()))
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_edits_run_on_prefect_and_ray_unless_told_otherwise(live, tmp_path):
+    with Program("fscil", "class", "merge", "red", "green", "--json") as edit:
+        assert edit.json()["version"] == 2
+    with Program("fscil", "erase", write(tmp_path, files(["blue"], 1)) / "blue", "--yes", "--json") as erase:
+        assert erase.json()["version"] == 3
+    assert [(row["name"], row["images"]) for row in fscil("class", "list")] == [("blue", 19), ("green", 40)]
 
 
 def test_ctrl_c_leaves_no_process_and_the_run_resumes(store, colours, caplog):

@@ -42,6 +42,9 @@ def test_the_operators_four_commands(minio, colours, tmp_path):
         assert up.family("ray::WarmWorker")
         wait_for(lambda: not up.family("ray::WarmWorker"), 30)
 
+        trigger("edit", "-p", 'edit={"kind": "rename", "old": "cyan", "new": "sky"}')
+        assert fscil("status", "--store", store)["classes"][-1] == "sky"
+
         (tmp_path / "s.yaml").write_text(yaml.safe_dump({"config": TINY, "set": {"protocol.ways": 4}}))
         trigger("sweep", "-p", f"sweep={tmp_path / 's.yaml'}", "-p", f"data={colours}")
         trigger("benchmark", "-p", f"config={TINY}", "-p", f"data={colours}", "-p", "stream=bench")

@@ -1,4 +1,7 @@
-"""`fixtures/format-1` was written by the first release. Every later one must open it as it is: never regenerate it."""
+"""The stores in `fixtures/` were written by earlier code. Every later release must open them as they are.
+
+Never regenerate the fixture of a released format. `python -m tests.support.fixture` wrote that of format 2.
+"""
 
 import itertools
 import json
@@ -20,13 +23,21 @@ FIXTURE = Path(__file__).parents[1] / "fixtures/format-1"
 ANSWERS = json.loads((FIXTURE / "answers.json").read_text())
 
 
-@pytest.mark.parametrize("stream", ANSWERS)
-def test_a_store_of_format_1_opens_answers_as_it_did_and_learns_on(store, tmp_path, stream):
-    shutil.copytree(FIXTURE / "store", store)
+FIXTURE_2 = FIXTURE.with_name("format-2")
+STREAMS = [
+    pytest.param(fixture, stream, expected, id=f"{fixture.name} {stream}")
+    for fixture in (FIXTURE, FIXTURE_2)
+    for stream, expected in json.loads((fixture / "answers.json").read_text()).items()
+]
+
+
+@pytest.mark.parametrize(("fixture", "stream", "expected"), STREAMS)
+def test_a_stored_stream_opens_answers_as_it_did_and_learns_on(store, tmp_path, fixture, stream, expected):
+    shutil.copytree(fixture / "store", store)
     assert fscil("verify")["ok"]
-    found = fscil("predict", FIXTURE / "probes", "--stream", stream)
-    assert [row["label"] for row in found] == [label for label, _ in ANSWERS[stream]]
-    assert [row["confidence"] for row in found] == pytest.approx([value for _, value in ANSWERS[stream]], abs=1e-3)
+    found = fscil("predict", fixture / "probes", "--stream", stream)
+    assert [row["label"] for row in found] == [label for label, _ in expected]
+    assert [row["confidence"] for row in found] == pytest.approx([value for _, value in expected], abs=1e-3)
     fscil("submit", write(tmp_path / "more", files(["cyan"])), "--stream", stream)
     assert fscil("learn", "--local", "--stream", stream)["outcomes"][-1]["metrics"]["classes"] == 5
 
@@ -43,6 +54,17 @@ def edit(*arguments):
 
 def numbers(*arguments):
     return {row["name"]: row["number"] for row in fscil("class", "list", *arguments)}
+
+
+def test_the_edits_of_format_2_hold(store):
+    shutil.copytree(FIXTURE_2 / "store", store)
+    status = edit("learn")
+    assert (status["version"], status["withdrawn"], status["pending"]) == (11, ["undone"], [])
+    assert [entry["version"] for entry in status["history"] if entry["pruned"]] == [2]
+    yellow = fscil("class", "list")[-1]
+    assert (yellow["number"], yellow["images"], yellow["former_names"]) == (4, 7, ["yelow", "gold"])
+    fscil("rollback", 5)
+    assert numbers() == {"blue": 1, "green": 2, "red": 3, "yellow": 4, "cyan": 5, "gold": 6}
 
 
 def test_reading_a_store_of_format_1_writes_nothing(store, tmp_path):
