@@ -24,7 +24,7 @@ from fscil.layers.experts import ExpertLayer
 
 @dataclass(frozen=True)
 class TrainingBatch:
-    """The images that a method learns from in one call, sorted by id. They never include a held-out image.
+    """The images that a method learns from in one call, those of a class in id order. None is held out.
 
     `labels` (n,) index `classes`, of which the last `new_classes` are new. `base_rows` (n,) has the label that an image
     had in the base session, or -1 if it came later. `trained` (n,) marks those that the encoder was trained on then.

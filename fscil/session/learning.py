@@ -50,6 +50,9 @@ def learn_base(job: Job, catalogue: Catalogue, blobs: Blobs) -> Learned:
     text = TextEncoder(config.method.semantics) if text_width else None  # type: ignore[union-attr]
     (stage,) = stages_of(catalogue, method.replays, reads_text=False)
     numbers = list(stage.new_classes)
+    # The order of the images decides the batches, so another order would give a seed another model.
+    by_class_name = sorted(stage.labels.items(), key=lambda image: catalogue.names[image[1]])
+    stage = stage._replace(labels=dict(by_class_name))
 
     torch.manual_seed(engine.seed)  # again, since building the backbone drew numbers too
     method.expand(0, len(numbers))

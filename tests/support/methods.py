@@ -46,7 +46,7 @@ def config(request, bert, siglip):
     tower = {"name": siglip, "size": 32, "pretrained": True}
     changes = {
         "dem_vit": {**text, **short, "method.schedule.lr": 1e-3},
-        "sdc": {**short, "seed": 3, "method.projector.width": 32, "method.incremental.schedule.lr": 0.01},
+        "sdc": {**short, "method.projector.width": 32, "method.incremental.schedule.lr": 0.01},
         "dem_sdc": text,
         "dem_sdc on siglip": {**text, "method.semantics.model": siglip, "backbone": tower},
         "dem_sdc with a companion": {**text, "method.semantics.model": siglip, "method.companion": tower},
