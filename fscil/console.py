@@ -16,6 +16,11 @@ Advance = Callable[[int], None]
 relay: ContextVar[Callable[[tuple[str, int, int | None]], None] | None] = ContextVar("relay", default=None)
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 image" and "1,200 images"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def show_messages() -> None:
     """Print fscil's log messages. Programs call this; users of the library configure logging themselves."""
     if not log.handlers:

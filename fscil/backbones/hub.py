@@ -68,9 +68,8 @@ def pretrained_fingerprint(config: Experiment) -> str:
     """The hash of every model that `config` loads from files, which a name alone does not fix."""
     loaded = [backbone for backbone in config.backbones if backbone.pretrained or "/" in backbone.name]
     folders = [snapshot(repository(backbone), backbone.revision) for backbone in loaded]
-    semantics = getattr(config.method, "semantics", None)
-    if semantics and semantics.enabled:
-        folders.append(snapshot(semantics.model))
+    if config.semantics:
+        folders.append(snapshot(config.semantics.model))
     return digest([fingerprint(folder) for folder in folders])
 
 

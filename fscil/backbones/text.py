@@ -23,8 +23,6 @@ _SIGLIP_TOKENS = 64  # it was trained on text padded to this length, and reads t
 
 
 def text_width(config: Semantics) -> int:
-    if not config.enabled:
-        return 0
     described = json.loads((hub.snapshot(config.model) / "config.json").read_bytes())
     text = described.get("text_config", described)
     return int(text.get("projection_size") or text.get("hidden_size") or text.get("dim", 768))

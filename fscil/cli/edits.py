@@ -9,6 +9,7 @@ import typer
 
 from fscil.cli import options as o
 from fscil.cli.output import emit, printable, spans, table
+from fscil.console import counted
 from fscil.errors import FscilError
 
 if TYPE_CHECKING:
@@ -126,11 +127,11 @@ def erase(
 
     log = o.open_log(store, stream)
     erasure = Erasure(log, sources)
-    _confirm(yes, f"Erase {erasure.images} images for good?", _lost_versions(erasure.versions, "will lose"))
+    _confirm(yes, f"Erase {counted(erasure.images, 'image')} for good?", _lost_versions(erasure.versions, "will lose"))
     with ExitStack() as stack, redirect_stdout(sys.stderr):
         done = erasure.carry_out(run_here if local else RayRunner(log.store, stack))
     lines = [
-        f"Erased {done.images} images. The stream {log.stream} is at version {done.version}.",
+        f"Erased {counted(done.images, 'image')}. The stream {log.stream} is at version {done.version}.",
         *done.notices,
         *_lost_versions(done.pruned, "lost"),
         "Not reached:",
@@ -153,7 +154,8 @@ def prune(
     if versions := pruning.prunable(log, keep):
         _confirm(yes, "Prune them for good?", _lost_versions({log.stream: versions}, "will lose"))
     done = pruning.prune(log, keep)
-    emit(done.model_dump(), as_json, f"Pruned {len(done.pruned)} versions, and freed {done.freed_bytes / 1e6:.1f} MB.")
+    text = f"Pruned {counted(len(done.pruned), 'version')}, and freed {done.freed_bytes / 1e6:.1f} MB."
+    emit(done.model_dump(), as_json, text)
 
 
 def _edit(edit: "Edit", store: str, stream: str | None, local: bool, force: bool, as_json: bool) -> None:

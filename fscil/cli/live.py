@@ -9,6 +9,7 @@ import typer
 
 from fscil.cli import options as o
 from fscil.cli.output import ACCURACIES, emit, status_text, table
+from fscil.console import counted
 from fscil.console import log as logger
 
 
@@ -42,7 +43,7 @@ def submit(
     from fscil.live.submit import submit
 
     queued = submit(o.open_log(store, stream), source, name)
-    corrections = f" and {queued.corrections} corrections" if queued.corrections else ""
+    corrections = f" and {counted(queued.corrections, 'correction')}" if queued.corrections else ""
     text = f"Queued {queued.batch}: {queued.images} new images{corrections} of {len(queued.classes)} classes."
     emit(queued.model_dump(), as_json, text)
 

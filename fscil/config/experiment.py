@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
-from fscil.config.methods import Backbone, DemSdcConfig, MethodConfig, Settings
+from fscil.config.methods import Backbone, DemSdcConfig, MethodConfig, Semantics, Settings
 from fscil.hashing import derive_seed
 
 DatasetName = Literal["ucm", "resisc45", "whu-rs19", "cifar100", "mini-imagenet", "cub200", "aircraft", "digits"]
@@ -239,6 +239,12 @@ class Experiment(Settings):
         """The backbone, followed by the method's companion if it has one."""
         companion = getattr(self.method, "companion", None)
         return (self.backbone, companion) if companion else (self.backbone,)
+
+    @property
+    def semantics(self) -> Semantics | None:
+        """The text settings, if the method reads class names."""
+        semantics = getattr(self.method, "semantics", None)
+        return semantics if semantics and semantics.enabled else None
 
     def seed_for(self, purpose: Literal["order", "split", "shot", "init"]) -> int:
         """The seed that is set for `purpose`, or else one derived from `seed`."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from fscil.catalogue.classes import ClassTable
 from fscil.catalogue.migration import upgraded
-from fscil.catalogue.packs import entry_of_batch
+from fscil.catalogue.packs import entry_of_batch, read_labels
 from fscil.config.loading import differences
 from fscil.console import log as logger
 from fscil.errors import Conflict, FscilError
@@ -92,8 +92,11 @@ def _difference(log: Log, head: Commit, plan: Plan) -> str | None:
         return f"another config: {', '.join(changed)}"
     # The id of format 1 is the hash of other fields, so only the sessions that it has learned can be compared.
     if split and split.weights is None and split.sessions == len(plan.batches):
-        learned = range(min(head.version, split.sessions))
-        if all(list(log.read(session + 1).packs) == plan.batches[session].blobs() for session in learned):
+        learned = [pack for version in range(min(head.version, split.sessions)) for pack in log.read(version + 1).packs]
+        planned = [pack for batch in plan.batches for pack in batch.blobs()]
+        blobs = Blobs(log.store)
+        pairs = zip(learned, planned, strict=False)
+        if all(one == other or read_labels(blobs, one) == read_labels(blobs, other) for one, other in pairs):
             return None
     return "different data"
 

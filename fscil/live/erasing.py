@@ -15,6 +15,7 @@ from fscil.catalogue.entries import rows_of, with_rows
 from fscil.catalogue.features import add_features, read_features
 from fscil.catalogue.migration import upgraded
 from fscil.catalogue.packs import copy_without
+from fscil.console import counted
 from fscil.errors import BadInput
 from fscil.hashing import content_id
 from fscil.live.committing import Draft, commit_change
@@ -122,7 +123,7 @@ class Erasure:
         catalogue = _catalogue_without(blobs, parent, self._paths, rewritten)
         commit = parent.child(
             "erase",
-            detail=f"{self.images} images",
+            detail=counted(self.images, "image"),
             catalogue=catalogue,
             packs=sorted({pack for entry in catalogue.rows for pack in entry["packs"]} - in_use),
             split=None if parent.is_unfinished_benchmark else parent.split,  # its remaining sessions no longer apply

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fscil.catalogue.contents import Catalogue, read_catalogue
 from fscil.catalogue.entries import Part, Row, batch_entry
 from fscil.catalogue.packs import store_in_packs
-from fscil.console import log
+from fscil.console import counted, log
 from fscil.errors import BadInput
 from fscil.imagery.fitting import imagery_of
 from fscil.live.committing import Draft
@@ -105,10 +105,11 @@ class Intake:
     def _drop_erased(self) -> None:
         erased, samples = erased_ids(self._blobs.store), self.collection.samples
         if barred := [sample.path for sample in samples if sample.id in erased]:
-            reason = f"{len(barred)} images, such as {barred[0]}, were erased from this store and may not return."
+            others = f" and {counted(len(barred) - 1, 'other')}" if len(barred) > 1 else ""
+            reason = f"Images that were erased from this store may not return: {barred[0]}{others}."
             if len(barred) == len(samples):
-                raise BadInput(f"{reason} The batch has no others.")
-            self._notice(f"{reason} They are left out.")
+                raise BadInput(f"{reason} The batch has no other image.")
+            self._notice(f"{reason} The batch is taken without them.")
             self.collection.samples = [sample for sample in samples if sample.id not in erased]
 
     def _present_name(self, label: str) -> str:
@@ -125,23 +126,17 @@ class Intake:
         moves = Counter((classes.name(images[sample.id].number), sample.label) for sample in known)
         corrections = {(old, new): count for (old, new), count in moves.items() if class_key(old) != class_key(new)}
         for (old, new), count in sorted(corrections.items()):
-            self._notice(f"{count} images that came as {old!r} are corrected to {new!r}.")
+            self._notice(f"The label of {counted(count, 'image')} of {old!r} is corrected to {new!r}.")
         return sum(corrections.values())
 
     def _check_classes(self) -> None:
         """An image that is held out stays so when it is sent again, whichever folder it is in."""
-        images = self._catalogue.images
-        taught = {
-            s.label for s in self.samples if (images[s.id].part if s.id in images else s.part) in ("train", "either")
-        }
-        for name in alphabetical(
-            {sample.label for sample in self.samples} - taught - {*self._catalogue.names.values()}
-        ):
-            self.collection.faults.append(f"The class {name!r} has test images but no training images.")
+        images, faults = self._catalogue.images, self.collection.faults
+        taught = {sample.label for sample in self.samples if images.get(sample.id, sample).part in ("train", "either")}
+        only_tested = {sample.label for sample in self.samples} - taught - set(self._catalogue.names.values())
+        faults.extend(f"The class {name!r} has test images but no training images." for name in sorted(only_tested))
         if self._is_base and len(taught) < 2:
-            self.collection.faults.append(
-                f"Too few classes: a base batch needs at least 2, and this one has {len(taught)}."
-            )
+            faults.append(f"Too few classes: a base batch needs at least 2, and this one has {len(taught)}.")
 
 
 def _unambiguous(samples: list[Sample]) -> list[Sample]:
@@ -165,9 +160,8 @@ def _not_sent_before(samples: list[Sample], catalogue: Catalogue, batch: str | N
 
 
 def _not_described_before(descriptions: dict[str, str], catalogue: Catalogue, batch: str | None) -> dict[str, str]:
-    sent = {
-        number: text for entry in catalogue.entries if entry["batch"] == batch for number, text in entry["descriptions"]
-    }
+    entries = (entry for entry in catalogue.entries if entry["batch"] == batch)
+    sent = {number: text for entry in entries for number, text in entry["descriptions"]}
     return {
         label: text
         for label, text in descriptions.items()

@@ -1,9 +1,12 @@
 """Bring a method to the state that a catalogue calls for: by the base session, a refit or a replay."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import torch
+from more_itertools import ilen
 
 from fscil.backbones import hub
 from fscil.backbones.text import TextEncoder
@@ -47,7 +50,7 @@ def learn_base(job: Job, catalogue: Catalogue, blobs: Blobs) -> Learned:
     engine = Engine(config.engine, derive_seed(config.seed_for("init"), 0), Checkpoint(blobs.store, key))
     torch.manual_seed(engine.seed)
     method, text_width = state.create(config, engine.device)
-    text = TextEncoder(config.method.semantics) if text_width else None  # type: ignore[union-attr]
+    text = TextEncoder(config.semantics) if config.semantics else None
     (stage,) = stages_of(catalogue, method.replays, reads_text=False)
     numbers = list(stage.new_classes)
     # The order of the images decides the batches, so another order would give a seed another model.
@@ -96,7 +99,8 @@ def learn_changes(job: Job, catalogue: Catalogue, blobs: Blobs) -> Learned:
         elif method.derived_parts or not _is_as_trained(batch, catalogue):
             _calibrate(method, method.refit(batch, engine), batch, engine)
         trainable = _trainable_parameters(method)
-    stored, text_encoder = start.learned().parts if done == len(stages) else None, text.identity if text else None
+    stored = start.learned().parts if done == len(stages) else None
+    text_encoder = text.identity if text else None
     return Learned(method, engine, numbers, parent.base, parent.text_width, text_encoder, trainable, stored)
 
 
@@ -110,9 +114,7 @@ def _starting_point(job: Job, blobs: Blobs, stages: list[Stage], replays: bool) 
     learned = stages_in(job.parent)
     if learned == stages[: len(learned)]:
         return job.parent, len(learned)
-    shared = next(
-        (index for index, pair in enumerate(zip(learned, stages, strict=False)) if pair[0] != pair[1]), len(stages)
-    )
+    shared = ilen(takewhile(bool, map(operator.eq, learned, stages)))
     if shared == 0:
         return job.parent, 0
     log, images = Log(blobs.store, job.stream), read_catalogue(blobs, job.parent).images
@@ -162,15 +164,14 @@ def _by_new_pack(job: Job, catalogue: Catalogue, blobs: Blobs) -> Iterator[Image
 
 def _text_encoder(parent: Commit, blobs: Blobs) -> TextEncoder | None:
     """One that already knows the prototypes in the parent's part `text`."""
-    model, catalogue = parent.learned(), read_catalogue(blobs, parent)
-    if not model.text_width:
+    semantics, model = parent.config.semantics, parent.learned()
+    if semantics is None:
         return None
-    classes = [
-        (name, catalogue.descriptions.get(number)) for name, number in zip(model.classes, model.numbers, strict=True)
-    ]
+    descriptions = map(read_catalogue(blobs, parent).descriptions.get, model.numbers)
+    classes = zip(model.classes, descriptions, strict=True)
     rows = state.read_part(blobs, model.parts["text"])["rows"] if "text" in model.parts else ()
     known = dict(zip(classes, rows, strict=False))
-    return TextEncoder(parent.config.method.semantics, model.text_encoder, known)  # type: ignore[union-attr]
+    return TextEncoder(semantics, model.text_encoder, known)
 
 
 def _trainable_parameters(method: Method) -> int:

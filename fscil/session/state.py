@@ -33,8 +33,7 @@ _recent: deque[Backbone] = deque(maxlen=2)
 def create(config: Experiment, device: Device) -> tuple[Method, int]:
     """An untrained method, and the width of its text vectors."""
     kind = METHODS[config.method.name]
-    semantics = getattr(config.method, "semantics", None)
-    width = text_width(semantics) if semantics else 0
+    width = text_width(config.semantics) if config.semantics else 0
     backbones = [Backbone.create(backbone) for backbone in config.backbones]
     for backbone in () if kind.trains_backbone else backbones:
         backbone.freeze(device.bf16)

@@ -15,7 +15,7 @@ from fscil.catalogue.contents import read_catalogue
 from fscil.catalogue.migration import upgraded
 from fscil.catalogue.packs import read_labels
 from fscil.store.blobs import Blobs
-from tests.support.commands import fscil, invoke
+from tests.support.commands import fscil, invoke, refusal
 from tests.support.images import files, write
 from tests.support.streams import answers, dying_at, every_file, log_of
 
@@ -131,3 +131,19 @@ def test_a_kill_at_any_step_of_the_migration_loses_nothing(tmp_path, monkeypatch
         if not status:
             break
     assert step > 5
+
+
+def test_an_interrupted_benchmark_of_format_1_is_finished_and_then_takes_edits(tmp_path, monkeypatch):
+    """fscil 0.2.0 learned the first two of its three sessions."""
+    monkeypatch.chdir(shutil.copytree(FIXTURE.with_name("format-1-benchmark"), tmp_path / "copy"))
+    monkeypatch.setenv("FSCIL_STORE", "store")
+    command = ("run", "config.yaml", "--data", "data", "--stream", "unfinished", "--local")
+    assert "--stream unfinished" in refusal("class", "remove", "red")
+    assert "another config" in refusal(*command, "--set", "protocol.shots=1")
+    sessions = fscil(*command)["sessions"]
+    assert [session["classes"] for session in sessions] == [3, 4, 5] and sessions[2]["forgetting"]["images"] == 4
+    assert [log_of("store", "unfinished").read(version).format for version in range(4)] == [1, 1, 1, 2]
+    assert edit("withdraw", "session-1")["metrics"]["classes"] == 4 and "red" not in numbers()
+    assert fscil(*command)["sessions"] == sessions and fscil("verify")["ok"]
+    next(Path("data/blue").iterdir()).unlink()
+    assert "different data" in refusal(*command)
