@@ -45,7 +45,7 @@ def submit(
     queued = submit(o.open_log(store, stream), source, name)
     corrections = f" and {counted(queued.corrections, 'correction')}" if queued.corrections else ""
     text = f"Queued {queued.batch}: {queued.images} new images{corrections} of {len(queued.classes)} classes."
-    emit(queued.model_dump(), as_json, text)
+    emit(queued.model_dump(), as_json, "\n".join([*queued.notices, text]))
 
 
 def learn(

@@ -105,10 +105,7 @@ def _attempt(log: Log, blobs: Blobs, head: Commit, change: Change, runner: Runne
         if not force and (reason := rejection_reason(proposal, parent)):
             raise Held(reason, proposal.metrics)
         inexact = inexactness(blobs, parent, draft)
-    commit = publish(log, blobs, proposal, head)
-    if inexact:
-        logger.warning("%s", inexact)
-    return Committed(commit, inexact)
+    return Committed(publish(log, blobs, proposal, head), inexact)
 
 
 def _apply_retention(log: Log, commit: Commit) -> None:

@@ -11,6 +11,7 @@ from fscil.catalogue.contents import Catalogue, by_number, read_catalogue
 from fscil.catalogue.entries import withdrawal_entry
 from fscil.catalogue.migration import upgraded
 from fscil.config.loading import differences, flatten, override
+from fscil.console import log as logger
 from fscil.errors import BadInput
 from fscil.live.committing import Draft, Held, commit_change, live_head, needs_session
 from fscil.live.inbox import inbox_key
@@ -141,6 +142,8 @@ def apply_edit(log: Log, edit: Edit, runner: Runner, force: bool = False) -> Edi
     except Held as held:
         raise BadInput(f"{held} Nothing changed. Pass --force to make the edit all the same.") from held
     trim_cache()
+    if inexact:
+        logger.warning("%s", inexact)
     return Edited(
         **commit.model_dump(include={"version", "kind", "detail", "metrics"}),
         exact=inexact is None,

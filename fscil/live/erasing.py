@@ -81,14 +81,14 @@ class Erasure:
             if copy.is_submission:
                 _rewrite_submission(copy)
         pruned: dict[str, list[int]] = {}
+        inexact_streams = []
         notices = [f"The store had no copy of {path}. It is barred all the same." for path in self._strangers]
-        exact = not self._trained_on
         while affected := self._versions_with_the_images():  # again, for what other writers committed meanwhile
             for stream, versions in affected.items():
                 log = Log(store, stream)
                 if log.head().version in versions:
-                    done = commit_change(log, self._draft, runner, force=True, head_of=Log.head)
-                    exact &= done.inexact is None
+                    if inexact := commit_change(log, self._draft, runner, force=True, head_of=Log.head).inexact:
+                        inexact_streams.append(f"Stream {stream}: {inexact}")
                 log.mark_pruned(versions)
                 pruned[stream] = [*pruned.get(stream, ()), *versions]
         self._delete_what_is_left()
@@ -96,9 +96,9 @@ class Erasure:
             version=self._log.head().version,
             images=self.images,
             pruned=pruned,
-            exact=exact,
+            exact=not (self._trained_on or inexact_streams),
             not_reached=self._not_reached(),
-            notices=notices,
+            notices=[*notices, *inexact_streams],
         )
 
     def _versions_with_the_images(self) -> dict[str, list[int]]:

@@ -98,10 +98,6 @@ class Intake:
         if self.collection.faults:
             raise BadInput.listing(self.collection.faults)
 
-    def _notice(self, text: str) -> None:
-        self.notices.append(text)
-        log.warning("%s", text)
-
     def _drop_erased(self) -> None:
         erased, samples = erased_ids(self._blobs.store), self.collection.samples
         if barred := [sample.path for sample in samples if sample.id in erased]:
@@ -109,7 +105,7 @@ class Intake:
             reason = f"Images that were erased from this store may not return: {barred[0]}{others}."
             if len(barred) == len(samples):
                 raise BadInput(f"{reason} The batch has no other image.")
-            self._notice(f"{reason} The batch is taken without them.")
+            self.notices.append(f"{reason} The batch is taken without them.")
             self.collection.samples = [sample for sample in samples if sample.id not in erased]
 
     def _present_name(self, label: str) -> str:
@@ -117,7 +113,9 @@ class Intake:
         number = classes.find(label)
         if number is None or classes.is_current(label, number):
             return label
-        self._notice(f"{label!r} is a former name of the class {classes.name(number)!r}, so its images go there.")
+        self.notices.append(
+            f"{label!r} is a former name of the class {classes.name(number)!r}, so its images go there."
+        )
         return classes.name(number)
 
     def _count_corrections(self) -> int:
@@ -126,7 +124,7 @@ class Intake:
         moves = Counter((classes.name(images[sample.id].number), sample.label) for sample in known)
         corrections = {(old, new): count for (old, new), count in moves.items() if class_key(old) != class_key(new)}
         for (old, new), count in sorted(corrections.items()):
-            self._notice(f"The label of {counted(count, 'image')} of {old!r} is corrected to {new!r}.")
+            self.notices.append(f"The label of {counted(count, 'image')} of {old!r} is corrected to {new!r}.")
         return sum(corrections.values())
 
     def _check_classes(self) -> None:

@@ -70,6 +70,8 @@ def learn_batch(log: Log, arrival: Arrival, runner: Runner) -> Outcome | None:
         return None
     if outcome.state == "learned":
         notes.clear(arrival.name)
+        for notice in outcome.notices:
+            logger.warning("%s: %s", arrival.name, notice)
         logger.info("%s is version %d.", arrival.name, outcome.version)
     else:
         judged = outcome.model_dump(include={"batch", "state", "reason"})

@@ -20,8 +20,7 @@ from fscil.layers.projector import ProjectorHead
 
 _CLASSES_PER_SESSION = 5  # growth counts this many later classes as one of DEM-ViT's sessions
 _WEIGHTS = (0.1, 0.25, 0.5)
-# The evidence for a blend, in standard errors, that has the next fold trained, and that has the blend served.
-_PROMISING, _CLEAR = 1.0, 2.33
+_CLEAR = 2.33  # the evidence, in standard errors, on which a blend is served
 
 
 def through_top(top: ExpertLayer, visual: Tensor) -> Tensor:
@@ -92,15 +91,16 @@ def choose_weight(head: HeldOutScores, folds: Iterable[Tensor], fixed: float | N
     """The projectors' share of the score, and the held-out scores of that blend.
 
     `folds` yields the projectors' scores of the same images as `head`, at the cost of a training each. Unless the share
-    is `fixed`, it is 0 as soon as the folds so far show no promise, and above 0 only if a blend is clearly better.
+    is `fixed`, it is above 0 only if a blend is clearly better. The search ends once the folds so far fall behind the
+    pace that this needs: evidence grows with the square root of the images.
     """
-    projected = head.scores[:0]
+    projected, weight = head.scores[:0], fixed or 0.0
     for fold in folds:
         projected = torch.cat([projected, fold])
-        if fixed is None and _best_blend(head, projected)[0] < _PROMISING:
-            return 0.0, head
-    evidence, best = _best_blend(head, projected)
-    weight = (best if evidence >= _CLEAR else 0.0) if fixed is None else fixed
+        if fixed is None:
+            evidence, weight = _best_blend(head, projected)
+            if evidence < _CLEAR * (len(projected) / len(head.labels)) ** 0.5:
+                return 0.0, head
     return weight, HeldOutScores(head.scores.lerp(projected, weight), head.labels)
 
 
