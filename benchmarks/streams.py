@@ -51,12 +51,17 @@ def _versions(bench: Bench, store: str, place: str) -> dict[str, Any]:
         streams[-1].learn(bench.images(3, 100))
         logs.append(log_of(store, name))
         _fill(bench, logs[-1], versions)
+    return _timings(bench, streams, logs, place)
+
+
+def _timings(bench: Bench, streams: list[fscil.Stream], logs: list[Log], place: str) -> dict[str, Any]:
+    store = logs[0].store.url
     fresh = iter(sorted(bench.images(10, 100, 3).glob("*/*")))
 
     def submit(stream: fscil.Stream) -> None:
         """25 images that no cache has seen."""
         folder = bench.folder / place / uuid.uuid4().hex
-        write(folder, {f"class {n % 5}/{n}.jpg": next(fresh).read_bytes() + place.encode() for n in range(25)})
+        write(folder, {f"class {n % 5}/{n}.jpg": next(fresh).read_bytes() + folder.name.encode() for n in range(25)})
         stream.submit(folder)
 
     def status(stream: fscil.Stream, log: Log) -> float:

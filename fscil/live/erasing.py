@@ -81,14 +81,14 @@ class Erasure:
             if copy.is_submission:
                 _rewrite_submission(copy)
         pruned: dict[str, list[int]] = {}
-        inexact_streams = []
+        inexact: list[str] = []
         notices = [f"The store had no copy of {path}. It is barred all the same." for path in self._strangers]
         while affected := self._versions_with_the_images():  # again, for what other writers committed meanwhile
             for stream, versions in affected.items():
                 log = Log(store, stream)
                 if log.head().version in versions:
-                    if inexact := commit_change(log, self._draft, runner, force=True, head_of=Log.head).inexact:
-                        inexact_streams.append(f"Stream {stream}: {inexact}")
+                    done = commit_change(log, self._draft, runner, force=True, head_of=Log.head)
+                    inexact += [f"Stream {stream}: {done.inexact}"] if done.inexact else []
                 log.mark_pruned(versions)
                 pruned[stream] = [*pruned.get(stream, ()), *versions]
         self._delete_what_is_left()
@@ -96,9 +96,9 @@ class Erasure:
             version=self._log.head().version,
             images=self.images,
             pruned=pruned,
-            exact=not (self._trained_on or inexact_streams),
+            exact=not (self._trained_on or inexact),
             not_reached=self._not_reached(),
-            notices=[*notices, *inexact_streams],
+            notices=[*notices, *inexact],
         )
 
     def _versions_with_the_images(self) -> dict[str, list[int]]:

@@ -1,7 +1,7 @@
 """What lies in a stream's inbox, and which of it is due. Only listings are read here, and nothing is changed."""
 
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from fscil.hashing import digest
@@ -83,7 +83,7 @@ def set_aside(fingerprint: str, note: Note | None) -> bool:
 def survey(log: Log, head: Commit, thorough: bool = True) -> Survey:
     """Unless `thorough`, look for late files only in the `RECENT` last batches, so that the cost does not grow."""
     notes, ledger = Notes(log).read(), log.ledger(head)
-    recent = {name for name, *_ in read_rows(Blobs(log.store), head.ledger)[-RECENT:]}
+    recent = {row[0] for row in read_rows(Blobs(log.store), head.ledger)[-RECENT:]}
     skipped = set() if thorough else ledger.keys() - recent - notes.keys()
     arrivals = [
         arrival
@@ -119,12 +119,19 @@ def list_arrival(log: Log, name: str) -> Arrival | None:
 
 def list_arrivals(log: Log, skipped: Container[str] = ()) -> Iterator[Arrival]:
     url = f"{log.store.url}/{inbox_key(log)}"
-    names = [name for name in log.store.names(inbox_key(log)) if name not in skipped and not files.is_litter(name)]
+    inbox, present = Location(url, confined=True), log.store.names(inbox_key(log))
+    names = [name for name in present if name not in skipped and not files.is_litter(name)]
+    contents: Iterable[File | list[File]]
+    if log.store.local:
+        contents = map(inbox.child, names)
+    elif len(names) > max(RECENT, len(present) / 2):
+        listed = inbox.children()
+        contents = (listed.get(name, []) for name in names)
+    else:
+        contents = threaded(inbox.child, names, 16, chunk=1)
 
     loose = []
-    for name, found in zip(
-        names, threaded(Location(url, confined=True).child, names, 1 if log.store.local else 16, chunk=1), strict=True
-    ):
+    for name, found in zip(names, contents, strict=True):
         if isinstance(found, list):
             if any(not files.is_sidecar(file) for file in found):
                 yield Arrival(name, f"{url}/{name}", found)

@@ -1,8 +1,9 @@
 """List the files of a folder on any filesystem, skipping those that operating systems and GIS tools leave there."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -111,6 +112,18 @@ class Location:
         except FileNotFoundError:
             return []
 
+    def children(self) -> dict[str, File | list[File]]:
+        """What `child` gives for each entry of a remote folder, from one listing instead of one each."""
+        folders: dict[str, list[File]] = defaultdict(list)
+        loose = {}
+        for file in self._walk_remote(self.root):
+            name, _, below = file.path.partition("/")
+            if below:
+                folders[name].append(replace(file, path=below))
+            else:
+                loose[name] = file
+        return {**loose, **folders}
+
     def _walk_remote(self, folder: str) -> Iterator[File]:
         for full, info in sorted(self._remotely(self.fs.find, folder, detail=True).items()):
             path = full.removeprefix(folder).lstrip("/")
@@ -122,21 +135,21 @@ class Location:
 
         `above` holds the real paths of the folders being walked, which stops a loop of links.
         """
-        real = os.path.realpath(folder)
+        real = folder if self.confined else os.path.realpath(folder)  # a confined walk follows no link
         if real in above:
             return
-        for name in sorted(os.listdir(folder)):
-            if is_litter(name):
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if is_litter(entry.name):
                 continue
-            utf8_name = name.encode(errors="replace").decode()  # bytes that are not UTF-8 become "?"
-            full, path = f"{folder}/{name}", prefix + utf8_name
-            if self.confined and os.path.islink(full):
+            path = prefix + entry.name.encode(errors="replace").decode()  # bytes that are not UTF-8 become "?"
+            # A link is looked up by path, since its entry would raise if the link is a loop.
+            if self.confined and entry.is_symlink():
                 yield _link(path)
-            elif os.path.isdir(full):
-                yield from self._walk_local(full, f"{path}/", above | {real})
-            elif os.path.isfile(full):
-                yield self._local(full, path, os.stat(full))
-            elif os.path.lexists(full):
+            elif os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                yield from self._walk_local(entry.path, f"{path}/", above | {real})
+            elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
+                yield self._local(entry.path, path, entry.stat())
+            elif os.path.lexists(entry):
                 yield File(path, 0, partial(_refuse, "is a broken link or not a regular file"), stamp="special")
 
     def _local(self, full: str, path: str, stat: os.stat_result) -> File:

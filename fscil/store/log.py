@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from more_itertools import consecutive_groups
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from fscil.errors import Conflict, Corrupt, FscilError, Outage
 from fscil.hashing import digest
-from fscil.records import FORMAT, Commit, Receipt
+from fscil.records import FORMAT, Commit, Receipt, Table
 from fscil.store import format1, long_fields
 from fscil.store.blobs import Blobs
 from fscil.store.objects import Store
@@ -31,6 +31,7 @@ class Log:
         self.stream = check_name(stream, "stream")
         self.folder = f"streams/{stream}"
         self._last_seen: int | None = None
+        self._last_ledger: tuple[Table, Mapping[str, Receipt]] | None = None
 
     def versions(self) -> list[int]:
         names = self.store.names(f"{self.folder}/log")
@@ -74,9 +75,15 @@ class Log:
             )
         return self.read(version)
 
-    def ledger(self, commit: Commit) -> dict[str, Receipt]:
+    def ledger(self, commit: Commit) -> Mapping[str, Receipt]:
         """The state of every batch, as of `commit`."""
-        return {name: Receipt(*receipt) for name, *receipt in read_rows(Blobs(self.store), commit.ledger)}
+        if self._last_ledger is None or self._last_ledger[0] != commit.ledger:
+            rows = read_rows(Blobs(self.store), commit.ledger)
+            self._last_ledger = (
+                commit.ledger,
+                {name: Receipt(files, withdrawn_at) for name, files, withdrawn_at in rows},
+            )
+        return self._last_ledger[1]
 
     def pruned(self) -> set[int]:
         """The versions that have given up their blobs. Their commits stay."""

@@ -10,6 +10,7 @@ from fscil.errors import Outage
 from fscil.live import inbox
 from fscil.live.learning import learn_batch, learn_pending
 from fscil.session import runner
+from fscil.sources.files import Location
 from tests.sources.test_sources import under, zipped
 from tests.support.commands import fscil, invoke, refusal
 from tests.support.images import TINY, files, write
@@ -217,3 +218,16 @@ def test_stored_features_are_rebuilt_if_they_are_damaged_or_gone(live, tmp_path,
         stream.merge_classes("red", "green")
     assert sum(encoded) == 60 and len(features.read_bytes()) == len(data)
     assert_same_answers(answers(api.open_stream(live), probes), answers(intact, probes), tolerance=1e-3)
+
+
+def test_one_listing_looks_into_all_batches_of_a_bucket(minio, monkeypatch):
+    store = minio.bucket()
+    fscil("init", TINY, "--store", store)
+    for number in range(20):
+        drop(store, f"week{number}", files(["red"], 1))
+    log = log_of(store)
+    log.store.write(f"{inbox.inbox_key(log)}/packed.zip", zipped(files(["white"])))
+    singly = [inbox.list_arrival(log, name).fingerprint for name in log.store.names(inbox.inbox_key(log))]
+    listings, walk = [], Location._walk_remote
+    monkeypatch.setattr(Location, "_walk_remote", lambda self, folder: listings.append(folder) or walk(self, folder))
+    assert [arrival.fingerprint for arrival in inbox.list_arrivals(log)] == singly and len(listings) == 1
