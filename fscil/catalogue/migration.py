@@ -5,7 +5,7 @@ Nothing is written here. A stream migrates when a commit is made on top of the r
 
 import math
 from collections import defaultdict
-from itertools import count, takewhile
+from itertools import takewhile
 
 import pyarrow.parquet as pq
 
@@ -27,7 +27,7 @@ def upgraded(log: Log, commit: Commit) -> Commit:
     if commit.format1 is None:
         return commit
     blobs = Blobs(log.store)
-    commits = list(takewhile(lambda earlier: earlier.format1, map(log.read, takewhile(log.has, count()))))
+    commits = list(takewhile(lambda earlier: earlier.format1, map(log.read, range(log.head().version + 1))))
     classes = _class_table(commits)
     if commit.model is None:
         return commit.replace(classes=classes.records)

@@ -147,3 +147,9 @@ def test_an_interrupted_benchmark_of_format_1_is_finished_and_then_takes_edits(t
     assert fscil(*command)["sessions"] == sessions and fscil("verify")["ok"]
     next(Path("data/blue").iterdir()).unlink()
     assert "different data" in refusal(*command)
+
+
+def test_a_migration_names_a_missing_commit(store):
+    shutil.copytree(FIXTURE / "store", store)
+    (store / "streams/default/log/00000002.json").unlink()
+    assert "00000002.json is missing" in refusal("class", "remove", "red", "--local")
