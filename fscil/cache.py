@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fscil.hashing import digest
+from fscil.hashing import ID_LENGTH, digest
 
 _EVICTABLE = ("blobs", "pixels", "features", "checked")
 
@@ -84,15 +84,16 @@ def forget_images(ids: Collection[str], kept_blobs: Container[str]) -> None:
                 path.unlink(missing_ok=True)
 
 
-def mentions(path: Path, ids: Collection[str]) -> bool:
+def mentions(path: Path, ids: Container[str]) -> bool:
     """Whether a file holds any of these image ids. Packs and feature files have them as plain text."""
-    pattern = re.compile("|".join(ids).encode())
     with (
         suppress(FileNotFoundError, IsADirectoryError, ValueError),  # the last for an empty file
         path.open("rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
     ):
-        return bool(pattern.search(content))
+        # One pass however many ids there are. The bytes beside an id may happen to be hex digits too.
+        runs = (run.decode() for run in re.findall(rb"[0-9a-f]{%d,}" % ID_LENGTH, content))
+        return any(run[start : start + ID_LENGTH] in ids for run in runs for start in range(len(run) - ID_LENGTH + 1))
     return False
 
 

@@ -3,6 +3,8 @@
 import hashlib
 import json
 
+ID_LENGTH = 32  # hex digits
+
 
 def digest(*values: object) -> str:
     """128 bits, as hex, that identify JSON-serialisable values."""
@@ -10,7 +12,7 @@ def digest(*values: object) -> str:
 
 
 def content_id(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+    return hashlib.sha256(data).hexdigest()[:ID_LENGTH]
 
 
 def blob_name(data: bytes, suffix: str) -> str:

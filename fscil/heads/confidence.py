@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -29,6 +28,8 @@ def balanced_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 def _best_scale(scores: Tensor, labels: Tensor) -> float:
     """The factor that turns `scores` into the logits with the least `balanced_loss`."""
+    from scipy.optimize import minimize_scalar  # here, so that predicting does not wait for it
+
     scores, labels = scores.cpu(), labels.cpu()
     unit = 1 / max(float(scores.std(correction=0)), 1e-12)
 
