@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fscil.config import load_experiment
 from fscil.errors import BadInput
 from fscil.live import edits, history, pruning
-from fscil.live.edits import ClassSummary, Edited
-from fscil.live.erasing import Erased, Erasure
+from fscil.live.edits import ClassSummary, Edited, Erased
 from fscil.live.learning import Outcome, learn_batch, learn_pending
 from fscil.live.pruning import Pruning
 from fscil.live.status import Status, status
@@ -104,6 +103,8 @@ class Stream:
 
     def erase(self, *sources: Place) -> Erased:
         """Remove images from every stream of the store for good, with the versions that had them. It does not ask."""
+        from fscil.live.erasing import Erasure
+
         self._predictor = None
         return Erasure(self._log, [os.fspath(source) for source in sources]).carry_out(run_here)
 

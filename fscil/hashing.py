@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 ID_LENGTH = 32  # hex digits
 
@@ -17,6 +18,11 @@ def content_id(data: bytes) -> str:
 
 def blob_name(data: bytes, suffix: str) -> str:
     return hashlib.sha256(data).hexdigest() + suffix
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def derive_seed(*values: object) -> int:

@@ -38,3 +38,9 @@ def test_light_commands_import_nothing_heavy(live, command):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"torch", "ray", "prefect", "pyarrow", "numpy"}
+
+
+def test_opening_a_stream_from_python_imports_nothing_heavy(live):
+    program = f"import sys, fscil; fscil.open_stream({str(live)!r}).status(); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert not set(done.stdout.split()) & {"torch", "ray", "prefect", "pyarrow", "numpy"}

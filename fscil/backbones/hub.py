@@ -1,7 +1,6 @@
 """Find a pretrained model's files: in a folder, in the Hugging Face cache, or by one download."""
 
 import difflib
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from fscil.cache import cache_folder, staged
 from fscil.config import Experiment
 from fscil.config.methods import Backbone
 from fscil.errors import FscilError, Outage
-from fscil.hashing import digest
+from fscil.hashing import digest, file_sha256
 
 RESNET12 = "resnet12"
 _FILES = ["config.json", "model.safetensors", "tokenizer*", "special_tokens_map.json", "vocab.txt"]
@@ -79,8 +78,7 @@ def _file_hash(path: Path) -> str:
     remembered = cache_folder("checked") / digest(str(path.resolve()), stat.st_ino, stat.st_size, stat.st_ctime_ns)
     with suppress(FileNotFoundError):
         return remembered.read_text()
-    with path.open("rb") as file:
-        hashed = hashlib.file_digest(file, "sha256").hexdigest()
+    hashed = file_sha256(path)
     with staged(remembered) as draft:
         draft.write_text(hashed)
     return hashed

@@ -95,10 +95,10 @@ class SweepRun:
                 try:
                     plan = self._planner.plan(config, self._name)
                 except FscilError as error:
-                    trials.append(trial.model_copy(update={"error": str(error)}))
+                    trials.append(trial.replace(error=str(error)))
                     continue
                 self._plans[plan.stream] = plan
-                trials.append(trial.model_copy(update={"stream": plan.stream}))
+                trials.append(trial.replace(stream=plan.stream))
         return trials
 
     def _execute(self, execute: Executor, best: str | None) -> None:
@@ -126,7 +126,7 @@ class SweepRun:
             self._trained += len(trained)
             untrained -= trained
         run(untried())
-        self._trials = [t.model_copy(update={"error": errors.get(t.stream or "", t.error)}) for t in self._trials]
+        self._trials = [t.replace(error=errors.get(t.stream or "", t.error)) for t in self._trials]
         self._write_manifest(best)
 
     def _best(self) -> str | None:

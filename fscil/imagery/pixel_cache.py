@@ -40,7 +40,7 @@ def cached_pixels(ids: Sequence[str], imagery: Imagery) -> Pixels:
 
 def undecodable(files: Files, count: int, imagery: Imagery) -> list[str]:
     """The faults that `cache_pixels` would find."""
-    return _decode_each(files, count, imagery.model_copy(update={"side": 1}), lambda *_: None)
+    return _decode_each(files, count, imagery.replace(side=1), lambda *_: None)
 
 
 def _write_row(descriptor: int, row: int, pixels: Pixels) -> None:

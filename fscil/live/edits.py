@@ -9,7 +9,6 @@ from pydantic import Field
 from fscil.cache import trim_cache
 from fscil.catalogue.contents import Catalogue, by_number, read_catalogue
 from fscil.catalogue.entries import withdrawal_entry
-from fscil.catalogue.migration import upgraded
 from fscil.config.loading import differences, flatten, override
 from fscil.console import log as logger
 from fscil.errors import BadInput
@@ -124,6 +123,21 @@ class Edited(Record):
     metrics: Metrics | None
 
 
+class Erased(Record):
+    """What `erase` did.
+
+    `version` is the stream's newest. `pruned` has, by stream, the versions that had the images and are now gone.
+    `not_reached` names what may still hold the images or their influence. `exact` is false if an encoder does.
+    """
+
+    version: int
+    images: int
+    pruned: dict[str, list[int]]
+    exact: bool
+    not_reached: list[str]
+    notices: list[str]
+
+
 class ClassSummary(Record):
     """`images` counts all of the class's labelled images, including the `held_out` ones."""
 
@@ -153,12 +167,16 @@ def apply_edit(log: Log, edit: Edit, runner: Runner, force: bool = False) -> Edi
 
 def runs_session(log: Log, edit: Edit) -> bool:
     """Whether the edit has anything to compute. It refuses a wrong one, so that no cluster is started for that."""
+    from fscil.catalogue.migration import upgraded
+
     parent, blobs = upgraded(log, live_head(log)), Blobs(log.store)
     return needs_session(blobs, parent, _draft(log, edit, parent, blobs).commit)
 
 
 def list_classes(log: Log) -> list[ClassSummary]:
     """The active classes, by number."""
+    from fscil.catalogue.migration import upgraded
+
     catalogue = read_catalogue(Blobs(log.store), upgraded(log, log.head()))
     training, held_out = by_number(catalogue.training), by_number(catalogue.held_out)
     former_names = catalogue.classes.former_names()

@@ -20,9 +20,9 @@ from fscil.errors import BadInput
 from fscil.hashing import content_id
 from fscil.live.committing import Draft, commit_change
 from fscil.live.copies import Copies, InboxCopy
-from fscil.live.edits import require_a_class
+from fscil.live.edits import Erased, require_a_class
 from fscil.live.inbox import inbox_key, is_settled, list_arrival
-from fscil.records import Commit, Record, Table
+from fscil.records import Commit, Table
 from fscil.session.runner import Runner
 from fscil.sources.collection import read_item
 from fscil.sources.files import SUCCESS
@@ -32,21 +32,7 @@ from fscil.store.erased import bar, erased_ids
 from fscil.store.gc import collect
 from fscil.store.log import Log
 from fscil.store.notes import Note, Notes
-from fscil.store.references import References
-
-
-class Erased(Record):
-    """`version` is the stream's newest. `pruned` has, by stream, the versions that had the images and are now gone.
-
-    `not_reached` names what may still hold the images or their influence. `exact` is false if an encoder does.
-    """
-
-    version: int
-    images: int
-    pruned: dict[str, list[int]]
-    exact: bool
-    not_reached: list[str]
-    notices: list[str]
+from fscil.store.references import References, packs_named
 
 
 class Erasure:
@@ -118,14 +104,14 @@ class Erasure:
             require_a_class(blobs, head.replace(catalogue=_catalogue_without(blobs, head, self._paths, {})), log.stream)
 
     def _draft(self, parent: Commit, blobs: Blobs) -> Draft:
-        in_use = {pack for entry in read_catalogue(blobs, parent).all_entries for pack in entry["packs"]}
+        in_use = packs_named(read_catalogue(blobs, parent).all_entries)
         rewritten = {pack: self._rewrite_pack(blobs, parent, pack) for pack in in_use & self._copies.packs().keys()}
         catalogue = _catalogue_without(blobs, parent, self._paths, rewritten)
         commit = parent.child(
             "erase",
             detail=counted(self.images, "image"),
             catalogue=catalogue,
-            packs=sorted({pack for entry in catalogue.rows for pack in entry["packs"]} - in_use),
+            packs=sorted(packs_named(catalogue.rows) - in_use),
             split=None if parent.is_unfinished_benchmark else parent.split,  # its remaining sessions no longer apply
         )
         return Draft(commit)

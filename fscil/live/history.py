@@ -13,6 +13,7 @@ from fscil.session.runner import check_backbones, run_here
 from fscil.store.blobs import Blobs
 from fscil.store.log import Log
 from fscil.store.notes import Note, Notes
+from fscil.store.references import packs_named
 from fscil.store.tables import read_rows
 
 _REMEDY = "Choose another --stream, or change live.* and engine.* with `fscil set`."
@@ -44,8 +45,7 @@ def rollback(log: Log, version: int) -> Commit:
 
     def restore(parent: Commit, blobs: Blobs) -> Draft:
         target = upgraded(log, log.at(version))
-        packs = [pack for entry in read_rows(blobs, target.catalogue) for pack in entry["packs"]]
-        blobs.pin([*target.blobs(), *packs])
+        blobs.pin([*target.blobs(), *packs_named(read_rows(blobs, target.catalogue))])
         log.at(version)  # refuses a version that was pruned before those pins took hold
         commit = parent.child(
             "rollback",
@@ -97,4 +97,4 @@ def accept(log: Log, batch: str) -> None:
     note = notes.find(batch)
     if note is None or note.state not in ("held", "accepted"):
         raise FscilError(f"The gate is not holding a batch {batch!r}. `fscil status` lists what it holds.")
-    notes.write(note.model_copy(update={"state": "accepted"}))
+    notes.write(note.replace(state="accepted"))

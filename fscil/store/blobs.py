@@ -1,6 +1,5 @@
 """Immutable files named by their SHA-256, shared by all streams."""
 
-import hashlib
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from fscil.cache import cache_folder, drafting, settle, staged
 from fscil.errors import Corrupt, Outage
+from fscil.hashing import file_sha256
 from fscil.store.objects import Store
 
 COLLECTOR_TIMEOUT = 30.0
@@ -50,7 +50,7 @@ class Blobs:
         """Store the file that `write` makes, unless the store has it, and return its name."""
         with self._draft() as draft:
             write(draft)
-            name = _sha256(draft) + suffix
+            name = file_sha256(draft) + suffix
             self.pin([name])
             self._keep(name, draft, self._has(name))
         return name
@@ -134,7 +134,7 @@ def _matches(name: str, path: Path) -> bool:
     except FileNotFoundError:
         return False
     if _checksums.get(path, (None,))[0] != state:
-        _checksums[path] = state, _sha256(path)
+        _checksums[path] = state, file_sha256(path)
     return _checksums[path][1] == name.partition(".")[0]
 
 
@@ -147,8 +147,3 @@ def _record_checksum(name: str, path: Path) -> None:
 def _state(path: Path) -> tuple[int, ...]:
     stat = path.stat()
     return stat.st_ino, stat.st_size, stat.st_ctime_ns
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

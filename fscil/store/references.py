@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fscil.errors import Corrupt
 from fscil.records import Commit
@@ -22,6 +22,11 @@ class _Version(NamedTuple):
 
 
 _Node = str | _Version  # a string is the name of a blob
+
+
+def packs_named(entries: Iterable[Mapping[str, Any]]) -> set[str]:
+    """The packs that these entries of a catalogue name."""
+    return {pack for entry in entries for pack in entry["packs"]}
 
 
 class References:
@@ -57,7 +62,7 @@ class References:
         for segment in commit.catalogue.blobs():
             if segment not in self._needs:
                 entries = read_segment(Blobs(self._store), segment)
-                self._needs[segment] = [pack for entry in entries for pack in entry["packs"]]
+                self._needs[segment] = list(packs_named(entries))
         if commit.format1:
             self._add_ancestors(log, commit, node)
 

@@ -30,7 +30,7 @@ def collection(tmp_path, monkeypatch):
 def test_each_row_has_its_own_pixels_and_nothing_is_hashed_or_decoded_again(any_store, collection, monkeypatch):
     with writing(Store(any_store)) as blobs:
         blob = store_images(blobs, collection, collection.samples, IMAGERY)
-    monkeypatch.setattr(blobs_module, "_sha256", None)
+    monkeypatch.setattr(blobs_module, "file_sha256", None)
     monkeypatch.setattr(pixel_cache, "decode", None)
     expected = {sample.id: decode(collection.read(sample), IMAGERY) for sample in collection.samples}
     images = Images(blobs, list(expected), [blob] * len(expected), IMAGERY)
